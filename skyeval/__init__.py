@@ -1,0 +1,1 @@
+"""LLM-as-a-judge evaluation for Apache SkyWalking."""

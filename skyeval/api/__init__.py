@@ -1,0 +1,1 @@
+"""What people and programs query: gRPC, GraphQL and the console."""

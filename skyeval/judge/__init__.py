@@ -1,0 +1,1 @@
+"""A job to verdicts, or to a named failure."""

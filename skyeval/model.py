@@ -1,0 +1,426 @@
+"""The values that pass between stages: frozen, and free of I/O.
+
+Content, Evaluator, Job and Record are stored as MessagePack. A new field needs a default, and a
+field that was released is never renamed.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+PPM = 1_000_000
+LIVE = "live"  # the run of everything that arrives as a span
+DEFAULT_JUDGE = "default"  # the file's `judge` section
+CHECKS = "checks"  # the lane of evaluators that need no model
+
+
+class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+# What is judged
+
+
+class TraceType(StrEnum):
+    SKYWALKING_NATIVE = "SKYWALKING_NATIVE"
+    OTLP = "OTLP"
+    ZIPKIN = "ZIPKIN"
+
+
+class SpanRef(Frozen, frozen=True):
+    """A native span has a segment id and an index; the others have a span id."""
+
+    type: TraceType
+    trace_id: str
+    segment_id: str | None = None
+    span_index: int | None = None
+    span_id: str | None = None
+
+    @property
+    def span_key(self) -> str:
+        return self.span_id or f"{self.segment_id}/{self.span_index}"
+
+
+class Kind(StrEnum):
+    LLM = "llm"
+    RETRIEVAL = "retrieval"
+    TOOL = "tool"
+    TRACE = "trace"
+    SESSION = "session"
+
+
+class Subject(Frozen, frozen=True):
+    """What is judged, without its text. A trace or session has the reference of its last call."""
+
+    ref: SpanRef
+    service: str
+    end_ms: int
+    kind: Kind = Kind.LLM
+    start_ms: int = 0
+    instance: str = ""
+    endpoint: str = ""
+    provider: str = "unknown"
+    model: str = ""
+    request_model: str = ""
+    operation: str = ""
+    session: str = ""
+    user: str = ""
+    prompt_version: str = ""
+
+    @property
+    def key(self) -> str:
+        """Names the subject within its trace. A session that goes on is a new subject."""
+        if self.kind is Kind.TRACE:
+            return "trace"
+        return f"session/{self.ref.span_key}" if self.kind is Kind.SESSION else self.ref.span_key
+
+
+class Text(Frozen, frozen=True, tag="text"):
+    text: str
+
+
+class ToolCall(Frozen, frozen=True, tag="tool_call"):
+    name: str
+    arguments: str  # compact JSON with its text unescaped, or whatever string was sent
+    id: str = ""
+
+
+class ToolResult(Frozen, frozen=True, tag="tool_result"):
+    result: str
+    name: str = ""
+    id: str = ""
+
+
+class Media(Frozen, frozen=True, tag="media"):
+    """Stands in for an image, sound or file. The bytes are never kept."""
+
+    media_type: str  # the MIME type where known, else a word such as "image"
+
+
+Part = Text | ToolCall | ToolResult | Media
+
+
+class Message(Frozen, frozen=True):
+    role: str  # system, user, assistant or tool
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+
+class Evidence(Frozen, frozen=True):
+    """A retrieved document or a tool's result that the messages do not hold."""
+
+    source: str
+    text: str
+
+
+class Mark(StrEnum):
+    INPUT_TRUNCATED = "input_truncated"
+    OUTPUT_TRUNCATED = "output_truncated"
+    MEDIA_OMITTED = "media_omitted"
+    QUESTION_MISSING = "question_missing"
+    ANSWER_MISSING = "answer_missing"
+
+
+UNFIT_FOR_MEANS = frozenset({Mark.QUESTION_MISSING, Mark.ANSWER_MISSING})
+
+
+class Content(Frozen, frozen=True):
+    """A subject's text, stored apart so that it can expire alone.
+
+    A retrieval's query or a tool's arguments are its input, and what it returned is its output.
+    """
+
+    input: tuple[Message, ...] = ()
+    output: tuple[Message, ...] = ()
+    context: tuple[Evidence, ...] = ()
+    tools: tuple[str, ...] = ()  # the tools on offer, one line each
+    expected: str | None = None
+    finish_reason: str = ""
+    attributes: dict[str, str] = {}  # the span's, less those that hold the conversation
+    marks: frozenset[Mark] = frozenset()
+
+    @classmethod
+    def of(cls, question: str, answer: str, **rest: Any) -> "Content":
+        return cls((Message("user", (Text(question),)),), (Message("assistant", (Text(answer),)),), **rest)
+
+    @property
+    def question(self) -> str:
+        """The user's last words."""
+        turns = (message.text for message in reversed(self.input) if message.role == "user")
+        return next(filter(None, turns), "")
+
+    @property
+    def answer(self) -> str:
+        return "\n".join(filter(None, (message.text for message in self.output)))
+
+    def tool_calls(self) -> Iterator[ToolCall]:
+        return (part for message in self.output for part in message.parts if isinstance(part, ToolCall))
+
+
+class Call(Frozen, frozen=True):
+    subject: Subject
+    content: Content
+
+
+class Reason(StrEnum):
+    """Why a call has no verdict."""
+
+    PIPELINE_CAPACITY = "pipeline_capacity"
+    INCOMPLETE_SPAN = "incomplete_span"
+    STORE_UNAVAILABLE = "store_unavailable"
+    AWAITING_CONTENT = "awaiting_content"
+    FAILED_CALL = "failed_call"
+    EMBEDDING = "embedding"
+    PARENT_SPAN = "parent_span"
+    SKIP_ANALYSIS = "skip_analysis"
+    OWN_JUDGE_CALL = "own_judge_call"
+    DUPLICATE = "duplicate"
+    SAMPLED_OUT = "sampled_out"
+    NO_RULE = "no_rule"
+    TRACE_CAP = "trace_cap"
+    THINNED = "thinned"
+    EXPIRED = "expired"
+
+
+class Skipped(Frozen, frozen=True):
+    subject: Subject
+    reason: Reason
+
+
+class Unjoined(Frozen, frozen=True):
+    """An LLM span that lacks its input or output, which log records may still bring."""
+
+    call: Call
+
+
+class Fragment(Frozen, frozen=True):
+    """The messages of one log record. A span's fragments join in order of time, then of arrival."""
+
+    trace_id: str
+    span_id: str
+    time_ns: int
+    content: Content
+
+
+Arrival = Call | Skipped | Unjoined | Fragment
+
+
+# How it is judged
+
+
+class ValueType(StrEnum):
+    SCORE = "SCORE"
+    BOOLEAN = "BOOLEAN"
+    STRING = "STRING"
+    JSON = "JSON"
+
+
+Value = bool | float | str  # a SCORE from 0 to 1; a JSON object as its compact text
+
+
+class Example(Frozen, frozen=True):
+    """A graded exchange shown to the judge. A score is on the evaluator's own scale."""
+
+    question: str
+    answer: str
+    value: Value
+    reason: str = ""
+
+
+class Check(Frozen, frozen=True):
+    name: str
+    options: dict[str, Any] = {}
+
+
+class Evaluator(Frozen, frozen=True, dict=True):
+    """One way to score: a rubric for a judge, a check, or a weighted mean of other evaluators."""
+
+    name: str
+    value_type: ValueType
+    instruction: str = ""  # may name {{variables}}
+    system_prompt: str = ""
+    allowed_values: tuple[str, ...] = ()
+    scale: tuple[float, float] = (0.0, 1.0)
+    judge: str = DEFAULT_JUDGE
+    examples: tuple[Example, ...] = ()
+    check: Check | None = None
+    weights: dict[str, float] = {}
+
+    @property
+    def lane(self) -> str:
+        return CHECKS if self.check or self.weights else self.judge
+
+    @property
+    def version(self) -> str:
+        """A hash of everything that defines the evaluator."""
+        if "_version" not in self.__dict__:
+            encoded = msgspec.json.encode(self, order="sorted")
+            self.__dict__["_version"] = hashlib.sha256(encoded).hexdigest()[:12]
+        return str(self.__dict__["_version"])
+
+
+class Job(Frozen, frozen=True):
+    """Evaluators of one lane to run on one subject, in one request."""
+
+    evaluators: tuple[Evaluator, ...]
+    variables: dict[str, str] = {}  # what a rule mapped; these win over the content's own
+    priority: int = 0  # higher goes first
+    sample_rate: float = 1.0
+    run: str = LIVE
+
+    @property
+    def lane(self) -> str:
+        return self.evaluators[0].lane
+
+
+class Gather(Frozen, frozen=True):
+    """Asks for a trace or session to be judged once it has been quiet."""
+
+    kind: Kind
+    key: str  # the trace id or session id
+    quiet_seconds: float
+
+
+class Plan(Frozen, frozen=True):
+    """What the rules want done with a call. `reason` says why there are no jobs."""
+
+    jobs: tuple[Job, ...] = ()
+    gather: tuple[Gather, ...] = ()
+    reason: Reason | None = None
+
+
+# What comes of it
+
+
+class Verdict(Frozen, frozen=True):
+    task: str
+    value: Value | None  # None where the task does not apply
+    reason: str = ""
+    judge_model: str = ""  # as configured
+    fingerprint: str = ""  # the answering model and its system_fingerprint
+    request_key: str = ""  # shared by verdicts that one reply gave, cached or not
+    confidence: float | None = None
+    disagreement: float | None = None
+
+
+class Error(StrEnum):
+    """SkyWalking's reasons for a judge's failure."""
+
+    REJECTED = "rejected"
+    TIMEOUT = "timeout"
+    INVALID_RESPONSE = "invalid_response"
+
+
+class Failure(Frozen, frozen=True):
+    error: Error
+    detail: str  # a short name, such as truncated or quota_exhausted
+    retry_after: float | None = None  # None where another try would not help
+    uses_try: bool = False  # an outage or a throttle is not the span's fault
+
+
+class Attempt(Frozen, frozen=True):
+    """One exchange with a judge."""
+
+    judge: str
+    model: str  # the answering model, else the one asked for
+    started_ms: int
+    latency_ms: int
+    instructions: str  # the part of the prompt that all calls share
+    prompt: str
+    reply: str = ""
+    problem: str = ""  # the failure's detail
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None  # None without prices
+    request_key: str = ""
+
+
+class Outcome(Frozen, frozen=True):
+    """The verdicts a job got. With a failure, the evaluators that have no verdict failed."""
+
+    verdicts: tuple[Verdict, ...] = ()
+    failure: Failure | None = None
+    attempts: tuple[Attempt, ...] = ()
+    marks: frozenset[Mark] = frozenset()
+
+
+class Source(StrEnum):
+    JUDGE = "judge"
+    CHECK = "check"
+    PERSON = "person"
+    EXTERNAL = "external"
+
+
+class Record(Frozen, frozen=True):
+    """One verdict, unique on subject, task, evaluator version, source and run."""
+
+    subject: Subject
+    task: str
+    value_type: ValueType
+    evaluator_version: str = ""
+    source: Source = Source.JUDGE
+    run: str = LIVE
+    ppm: int | None = None  # SCORE and BOOLEAN
+    text: str | None = None  # STRING and JSON
+    reason: str = ""
+    level: str = ""
+    judge_model: str = ""
+    fingerprint: str = ""
+    request_key: str = ""
+    marks: frozenset[Mark] = frozenset()
+    sample_rate: float = 1.0
+    confidence: float | None = None
+    disagreement: float | None = None
+    tokens: int = 0  # of the judge calls behind it, which all of the call's tasks share
+    cost: float | None = None
+    subject_id: int = 0  # set by the store
+
+    @property
+    def applies(self) -> bool:
+        return self.ppm is not None or self.text is not None
+
+    @property
+    def counts_in_means(self) -> bool:
+        return self.ppm is not None and not self.marks & UNFIT_FOR_MEANS
+
+
+class RecordQuery(Frozen, frozen=True):
+    """Exact filters joined by AND; None is no filter. Bounds are inclusive."""
+
+    start_ms: int | None = None
+    end_ms: int | None = None
+    service: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    task: str | None = None
+    evaluator_version: str | None = None
+    judge_model: str | None = None
+    value_type: ValueType | None = None
+    source: Source | None = None
+    run: str | None = None
+    level: str | None = None
+    min_ppm: int | None = None
+    max_ppm: int | None = None
+    applies: bool | None = None
+    trace_types: frozenset[TraceType] | None = None
+    trace_id: str | None = None
+    segment_id: str | None = None
+    span_index: int | None = None
+    span_id: str | None = None
+    session: str | None = None
+    user: str | None = None
+    prompt_version: str | None = None
+    by_score: bool = False  # else by time
+    ascending: bool = False
+    limit: int | None = 50
+    offset: int = 0
+
+
+class UserError(Exception):
+    """A problem that the user can mend. The message names the cause and the fix, and is shown as it is."""

@@ -1,0 +1,1 @@
+"""Connections to the OAP, shared by the relay, the reporters and the commands."""

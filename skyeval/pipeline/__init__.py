@@ -1,0 +1,1 @@
+"""The flow that connects the stages."""

@@ -1,0 +1,89 @@
+"""What one stage needs of another, so that neither imports the other."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from skyeval.model import Arrival, Content, Frozen, Job, Outcome, Record
+
+
+class Sink(Protocol):
+    """Where receivers hand over what they read."""
+
+    async def offer(self, arrivals: Sequence[Arrival]) -> None:
+        """Return once they are on disk or counted as dropped: within about a second, and never raising."""
+
+    async def persist(self, arrivals: Sequence[Arrival]) -> None:
+        """Return only once they are on disk, however long a full queue or a failed store takes."""
+
+
+class Grading(Frozen, frozen=True):
+    content: Content
+    job: Job
+    tries: int = 0  # earlier failures that used a try
+    fresh: bool = False  # a check of the judge, which must bypass the verdict cache
+
+
+class Grader(Protocol):
+    """Serves one lane of the queue: a judge, a panel, a cascade or the checks."""
+
+    @property
+    def capacity(self) -> int:
+        """How many jobs it is worth holding for it now; 0 while it is paused or not configured."""
+
+    @property
+    def problem(self) -> str | None:
+        """Why it is paused and how to mend that, in a sentence."""
+
+    async def grade(self, grading: Grading) -> Outcome:
+        """Wait for a free slot and grade. A failure is a value, and retrying is the caller's work."""
+
+    async def aclose(self) -> None: ...
+
+
+class Reporter(Protocol):
+    """Serves one channel of the outbox."""
+
+    def wants(self, record: Record) -> bool: ...
+
+    async def report(self, records: Sequence[Record]) -> None:
+        """Return once the backend accepts them. After an exception they all come again."""
+
+
+class Charge(Frozen, frozen=True):
+    """The most that one judge call can cost, and the limits of the judge it goes to."""
+
+    judge: str
+    tokens: int
+    cost: float = 0.0
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+
+
+class Reservation(Frozen, frozen=True):
+    charge: Charge
+    day: int
+    wait_seconds: float = 0.0  # until the call's turn under the judge's limits
+
+
+class OverBudget(Exception):
+    def __init__(self, retry_after: float) -> None:
+        self.retry_after = retry_after
+
+
+class Budget(Protocol):
+    """The daily cap and the judges' rate limits, shared by all replicas."""
+
+    async def reserve(self, charge: Charge) -> Reservation:
+        """Count the charge as spent, durably, or raise OverBudget."""
+
+    def settle(self, reservation: Reservation, tokens: int, cost: float) -> None:
+        """Replace the charge with what was billed. One that is never settled stays spent."""
+
+
+class Memory(Protocol):
+    """Small values that outlive the process and are shared by all replicas."""
+
+    async def recall(self, key: str) -> bytes | None: ...
+
+    def remember(self, key: str, value: bytes, seconds: float) -> None:
+        """Write in the background; a lost write costs one more judge call."""

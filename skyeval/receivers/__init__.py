@@ -1,0 +1,1 @@
+"""Wire formats to calls, and the relay to the OAP."""

@@ -1,0 +1,19 @@
+"""A span as every wire format gives it, before any library's dialect is read."""
+
+from typing import Any
+
+from skyeval.model import Frozen, SpanRef
+
+
+class Span(Frozen, frozen=True):
+    ref: SpanRef
+    name: str
+    service: str
+    start_ms: int
+    end_ms: int
+    attributes: dict[str, Any]  # strings; from OTLP also numbers, lists and dicts
+    instance: str = ""
+    endpoint: str = ""  # the name of the entry span, where it came in the same request
+    parent_key: str | None = None  # the parent's span_key
+    failed: bool = False
+    skip_analysis: bool = False

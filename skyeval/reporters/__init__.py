@@ -1,0 +1,1 @@
+"""Records and health to the OAP and other backends."""

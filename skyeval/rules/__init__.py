@@ -1,0 +1,1 @@
+"""Calls to jobs: mask, match and sample. No I/O."""

@@ -1,0 +1,1 @@
+"""The environment and ai-evaluation.yml, validated before anything starts."""

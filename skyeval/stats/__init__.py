@@ -1,0 +1,1 @@
+"""Numbers to estimates. No I/O."""

@@ -1,0 +1,1 @@
+"""The queue, records and outbox, on SQLite or PostgreSQL."""

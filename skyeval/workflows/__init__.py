@@ -1,0 +1,1 @@
+"""Work built on the pipeline: backfills, experiments, monitoring and diagnosis."""
