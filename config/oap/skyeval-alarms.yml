@@ -1,0 +1,59 @@
+# Add these to the `rules` of the OAP's alarm-settings.yml. They notify its default hooks.
+# Scores are in parts per million: 600000 is 0.6. Periods are in minutes.
+rules:
+  skyeval_service_low_score_rule:
+    expression: sum(meter_skyeval_caller_score_ppm < 600000) >= 3
+    period: 10
+    message: An LLM evaluation score of service {name} was below 0.6 in 3 of the last 10 minutes.
+    tags:
+      level: WARNING
+  skyeval_service_low_pass_rate_rule:
+    expression: sum(meter_skyeval_caller_pass_ppm < 600000) >= 3
+    period: 10
+    message: An LLM evaluation pass rate of service {name} was below 60% in 3 of the last 10 minutes.
+    tags:
+      level: WARNING
+  skyeval_model_low_score_rule:
+    expression: sum(gen_ai_model_evaluation_score_ppm < 600000) >= 3
+    period: 10
+    message: An evaluation score of model {name} was below 0.6 in 3 of the last 10 minutes.
+    tags:
+      level: WARNING
+  skyeval_regression_rule:
+    expression: sum(meter_skyeval_caller_regression) > 0
+    period: 2
+    silence-period: 60
+    message: The LLM answers of service {name} got worse. Its QualityRegression event names the model and task.
+    tags:
+      level: CRITICAL
+  skyeval_dropping_rule:
+    expression: sum(meter_skyeval_instance_not_evaluated_count{reason='pipeline_capacity,store_unavailable,expired'}) > 0
+    period: 10
+    message: "{name} is losing LLM calls to a full queue, a failed store or a day's wait. Run skyeval doctor."
+    tags:
+      level: CRITICAL
+  skyeval_judge_errors_rule:
+    expression: sum(meter_skyeval_instance_error_count > 0) >= 5
+    period: 10
+    message: The judge of {name} failed evaluations in 5 of the last 10 minutes. Run skyeval doctor.
+    tags:
+      level: WARNING
+  skyeval_judge_paused_rule:
+    expression: sum(meter_skyeval_instance_paused_judges > 0) >= 3
+    period: 10
+    message: A judge of {name} was paused in 3 of the last 10 minutes. Run skyeval doctor.
+    tags:
+      level: CRITICAL
+  skyeval_backlog_rule:
+    expression: sum(meter_skyeval_instance_backlog > 10000) >= 8
+    period: 10
+    message: Over 10000 evaluations were waiting at {name} in 8 of the last 10 minutes.
+    tags:
+      level: WARNING
+  skyeval_budget_rule:
+    expression: sum(meter_skyeval_instance_budget_used_ppm >= 999000) >= 3
+    period: 10
+    silence-period: 360
+    message: "{name} has spent the judge's daily cap."
+    tags:
+      level: WARNING
