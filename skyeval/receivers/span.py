@@ -1,8 +1,18 @@
-"""A span as every wire format gives it, before any library's dialect is read."""
+"""A span or log record as every wire format gives it, before any library's dialect is read."""
 
 from typing import Any
 
 from skyeval.model import Frozen, SpanRef
+
+Attributes = dict[str, Any]  # strings; from OTLP also numbers, lists and dicts
+
+
+class Event(Frozen, frozen=True):
+    """A log record, or an event on a span."""
+
+    name: str
+    attributes: Attributes
+    body: Any = None
 
 
 class Span(Frozen, frozen=True):
@@ -11,9 +21,11 @@ class Span(Frozen, frozen=True):
     service: str
     start_ms: int
     end_ms: int
-    attributes: dict[str, Any]  # strings; from OTLP also numbers, lists and dicts
+    attributes: Attributes
     instance: str = ""
     endpoint: str = ""  # the name of the entry span, where it came in the same request
     parent_key: str | None = None  # the parent's span_key
     failed: bool = False
     skip_analysis: bool = False
+    resource: dict[str, str] = {}  # as `dialects.plain_attributes` gives them
+    events: tuple[Event, ...] = ()

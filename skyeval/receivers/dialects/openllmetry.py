@@ -1,0 +1,66 @@
+"""OpenLLMetry's older layout, with one attribute for each field of a message, and its decorators' spans."""
+
+from typing import Any
+
+from skyeval.model import Kind, Mark, Reason
+from skyeval.receivers.dialects import otel
+from skyeval.receivers.dialects.keys import first, unflatten
+from skyeval.receivers.dialects.reading import Reading
+from skyeval.receivers.dialects.text import load, name_of
+from skyeval.receivers.span import Attributes
+
+
+def recognises(attributes: Attributes) -> bool:
+    return "llm.request.type" in attributes or first(attributes, *_SIGNS) is not None
+
+
+_SIGNS = (
+    "traceloop.span.kind",
+    "gen_ai.prompt.0.content",
+    "gen_ai.completion.0.role",
+    "gen_ai.completion.0.content",
+    "gen_ai.completion.0.finish_reason",
+)
+
+
+def read(attributes: Attributes, reading: Reading) -> None:
+    reading.operation = name_of(first(attributes, "gen_ai.operation.name", "llm.request.type"))
+    reading.kind = otel.kind_of(reading.operation, attributes)
+    entity = attributes.get("traceloop.span.kind")
+    sent = first(attributes, "gen_ai.tool.call.arguments", "traceloop.entity.input", "gen_ai.task.input")
+    returned = first(attributes, "gen_ai.tool.call.result", "traceloop.entity.output", "gen_ai.task.output")
+    name = first(attributes, "gen_ai.tool.name", "traceloop.entity.name")
+    if entity == "tool" or reading.kind is Kind.TOOL:
+        result = _unwrap(returned, "output", "kwargs", "content")
+        reading.set_tool_run(name, attributes.get("gen_ai.tool.call.id"), _unwrap(sent, "inputs"), result)
+    elif reading.kind is Kind.RETRIEVAL:
+        reading.set_retrieval(name, _unwrap(sent, "query"), _unwrap(returned, "documents"))
+    elif entity in ("workflow", "agent"):
+        reading.kind = Reason.PARENT_SPAN
+    elif reading.kind is Kind.LLM or (reading.kind is None and not entity and not reading.operation):
+        reading.kind = Kind.LLM
+        reading.add_input([*map(_with_parts, prompts := unflatten(attributes, "gen_ai.prompt"))])
+        if prompts.has_gaps:
+            reading.marks.add(Mark.INPUT_TRUNCATED)
+        reading.add_output(unflatten(attributes, "gen_ai.completion"))
+        reading.add_tools(unflatten(attributes, "llm.request.functions"))
+
+
+def _with_parts(message: Any) -> Any:
+    """Content with several parts is sent as JSON, with nothing to tell it from JSON that a user typed."""
+    if type(message) is dict:
+        parts = load(message.get("content"))[0]
+        if type(parts) is list and parts and all(type(part) is dict and "type" in part for part in parts):
+            return message | {"content": parts}
+    return message
+
+
+def _unwrap(sent: Any, *path: str) -> Any:
+    """LangChain's values come inside the arguments of the callback that saw them."""
+    value = load(sent)[0]
+    if type(value) is not dict or path[0] not in value:
+        return sent
+    for key in path:
+        if type(value) is dict and key in value:
+            value = value[key]
+    return value

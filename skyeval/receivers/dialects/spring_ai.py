@@ -1,0 +1,29 @@
+"""Spring AI, as SkyWalking's Java agent tags it and as its own observations export it."""
+
+import re
+
+from skyeval.model import Kind, Mark, Media, Message, Part, Reason, Text
+from skyeval.receivers.dialects.reading import Reading
+from skyeval.receivers.span import Attributes
+
+_MEDIA_NOTE = re.compile(r"\[media: ([\w.+/*-]{1,100})\]")
+
+
+def amend(attributes: Attributes, reading: Reading) -> None:
+    get = attributes.get
+    match get("spring.ai.kind"):
+        case "chat_client":
+            reading.kind = Reason.PARENT_SPAN
+        case "tool_call":
+            arguments, result = get("spring.ai.tool.call.arguments"), get("spring.ai.tool.call.result")
+            reading.set_tool_run(get("spring.ai.tool.definition.name"), "", arguments, result)
+        case _ if reading.kind is Kind.LLM:
+            for at, message in enumerate(reading.input):
+                if type(last := message.parts[-1]) is Text and _MEDIA_NOTE.fullmatch(last.text):
+                    reading.input[at] = Message(message.role, tuple(map(_as_media, message.parts)))
+                    reading.marks.add(Mark.MEDIA_OMITTED)
+
+
+def _as_media(part: Part) -> Part:
+    note = _MEDIA_NOTE.fullmatch(part.text) if type(part) is Text else None
+    return Media(note[1]) if note else part

@@ -1,0 +1,105 @@
+"""Strings as libraries send them, made safe to store and to show: cut JSON, escapes and base64."""
+
+import re
+from typing import Any
+
+import msgspec
+import pydantic_core
+
+MAX_NAME = 256
+REPLACEMENT = "\ufffd"
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_JSON_START = re.compile(r'\s*(?:\[\s*(?:[{\["\]]|$)|\{\s*(?:["}]|$))')
+# Escaped backslashes and whole pairs are matched only so that they are passed over.
+_ESCAPES = re.compile(
+    rb"(\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})|\\u[dD][89a-fA-F][0-9a-fA-F]{2}"
+)
+_DATA_URL = re.compile(
+    r"data:([\w.+-]{1,60}/[\w.+-]{1,100})(?:;[\w=.+-]{1,60}){0,3};base64,[\w+/=\\%-]*", re.A
+)
+_STRIDE = 256
+_BLOCK = re.compile(rf"[A-Za-z0-9+/_-]{{{_STRIDE}}}")
+_LONG_RUN = re.compile(rf"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+/_-]{{{2 * _STRIDE},}}=*")
+_ALPHABETS = (re.compile("[a-z]"), re.compile("[A-Z]"))
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+def clean(text: str) -> str:
+    """Replace NUL and lone surrogates, which PostgreSQL and UTF-8 refuse."""
+    if "\0" not in text:
+        if text.isascii():
+            return text
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            pass
+        else:
+            return text
+    return _UNSTORABLE.sub(REPLACEMENT, text)
+
+
+def name_of(value: object) -> str:
+    """A name or an id, of whatever type it was sent as."""
+    if type(value) is str:
+        return clean(value[:MAX_NAME])
+    return str(value)[:MAX_NAME] if isinstance(value, int | float) else ""
+
+
+def mend_json(data: bytes) -> bytes:
+    """Replace broken UTF-8 and the escapes of lone surrogates, which a string cut by length leaves."""
+    whole = data.decode(errors="replace").encode()
+    return _ESCAPES.sub(lambda found: found[1] or rb"\ufffd", whole)
+
+
+def load(value: Any) -> tuple[Any, bool]:
+    """What a string holds if it is a JSON object or list, else the value itself; and whether it was cut."""
+    if type(value) is not str or not _JSON_START.match(value):
+        return value, False
+    try:
+        return _decode(value), False
+    except RecursionError:
+        return value, False
+    except ValueError:
+        return _salvage(clean(value))
+
+
+def _salvage(text: str) -> tuple[Any, bool]:
+    mended = mend_json(text.encode())
+    try:
+        return pydantic_core.from_json(mended), False
+    except ValueError as error:
+        if not str(error).startswith("EOF"):
+            return text, False  # never was JSON, so all of it is shown
+    try:
+        return pydantic_core.from_json(mended, allow_partial="trailing-strings"), True
+    except ValueError:
+        return text, True
+
+
+def compact(value: Any) -> str:
+    """A string as it is, and anything else as JSON with its text unescaped."""
+    if type(value) is str:
+        return clean(value)
+    return "" if value is None else _encode(value).decode()
+
+
+def without_base64(text: str) -> str:
+    """Put placeholders for encoded media. Text without any comes back as the same object."""
+    if ";base64," in text:
+        text = _DATA_URL.sub(r"[\1]", text)
+    for start in range(0, len(text) - _STRIDE, _STRIDE):  # far quicker than a search from every letter
+        if _BLOCK.match(text, start):
+            return _LONG_RUN.sub(_placeholder, text)
+    return text
+
+
+def _placeholder(run: re.Match[str]) -> str:
+    """Long numbers, hex dumps and gene sequences are text."""
+    return "[binary data]" if all(alphabet.search(run[0]) for alphabet in _ALPHABETS) else run[0]
+
+
+def data_url_type(value: object) -> str:
+    found = _DATA_URL.match(value[:400]) if isinstance(value, str) else None
+    return found[1] if found else ""

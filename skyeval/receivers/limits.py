@@ -1,0 +1,26 @@
+"""The limits on what receivers take. docs/receiving.md states them."""
+
+from skyeval.model import UserError
+
+MAX_BODY_BYTES = 50 * 2**20  # as sent, and again once decompressed; an OAP's own limit
+MAX_SPANS = 100_000  # or log records, in one request
+MAX_NESTING = 64
+BODY_SECONDS = 30
+
+MAX_ATTRIBUTES = 256
+MAX_ATTRIBUTE_LENGTH = 4096
+MAX_CONTEXT_SPANS = 32
+MAX_CONTEXT_LENGTH = 65_536
+
+
+class Refusal(UserError):
+    """A whole request is refused. `status` is the HTTP status, and `reason` the label it is counted under."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+def check_count(count: int) -> None:
+    if count > MAX_SPANS:
+        raise Refusal(413, "too_many_spans", f"A request may hold {MAX_SPANS:,} items: send smaller batches.")
