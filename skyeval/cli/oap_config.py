@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import click
+
+from skyeval.cli.output import json_option, print_json
+from skyeval.model import UserError
+from skyeval.oap import rules
+
+
+@click.command()
+@click.option("--oap-version", required=True, metavar="VERSION", help="The OAP's version, such as 10.4.")
+@click.option(
+    "--output",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The OAP's config folder, or a folder to copy over it.",
+)
+@json_option
+def oap_config(oap_version: str, output: Path, as_json: bool) -> None:
+    """Write the meter and alarm rules for an OAP.
+
+    The files are laid out like the OAP's config folder. All are named skyeval-*, so none of the OAP's
+    own is overwritten.
+    """
+    version = rules.parse_version(oap_version)
+    files = rules.config_files(version)
+    try:
+        for name, text in files.items():
+            (output / name).parent.mkdir(parents=True, exist_ok=True)
+            (output / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"cannot write {error.filename}: {error.strerror}") from None
+    active = ",".join(rules.active_meter_files(version))
+    if as_json:
+        written = [str(output / name) for name in files]
+        print_json({"files": written, "environment": {"SW_METER_ANALYZER_ACTIVE_FILES": active}})
+        return
+    for name in files:
+        click.echo(f"Wrote {output / name}")
+    click.echo(
+        f"\nWith {rules.METER_CATALOG}/ in the OAP's config folder, set this on the OAP and restart it:\n\n"
+        f"  SW_METER_ANALYZER_ACTIVE_FILES={active}\n\n"
+        f"If it is set already, add {','.join(rules.meter_rules(version))} to your list instead."
+    )
+    if version >= rules.HAS_MODEL_RULE:
+        click.echo(f"This OAP has the model's rule built in: take {rules.MODEL_RULES} off an older list.")
+    if rules.HEALTH_RULES not in rules.meter_rules(version):
+        click.echo("skyeval's health meters need OAP 9.5 or later; /metrics has the same figures.")
+    if rules.ALARM_FILE in files:
+        click.echo(f"For alarms, add the rules in {rules.ALARM_FILE} to the OAP's alarm-settings.yml.")
+    else:
+        click.echo("The alarm rules need OAP 10.0 or later.")

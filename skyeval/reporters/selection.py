@@ -1,0 +1,31 @@
+"""Which records leave skyeval, and in what groups."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+from skyeval.model import LIVE, Record, Source, Subject
+
+
+def is_of_real_traffic(record: Record) -> bool:
+    """Experiments and one-off API calls have no span that a backend knows."""
+    return record.run != "api" and not record.run.startswith("experiment:")
+
+
+def feeds_meters(record: Record) -> bool:
+    """Re-scores and feedback would count a call twice."""
+    return record.run == LIVE and record.source in (Source.JUDGE, Source.CHECK) and record.counts_in_means
+
+
+def grouped(records: Iterable[Record], key: Callable[[Subject], Hashable]) -> Iterable[list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record.subject)].append(record)
+    return groups.values()
+
+
+def by_subject(records: Iterable[Record]) -> Iterable[list[Record]]:
+    return grouped(records, lambda subject: (subject.ref, subject.kind))
+
+
+def by_service(records: Iterable[Record]) -> Iterable[list[Record]]:
+    return grouped(records, lambda subject: subject.service)
