@@ -43,6 +43,6 @@ class ScoreReporter:
 
 @lru_cache(maxsize=4096)
 def _model_meter(provider: str, model: str, service: str, task: str) -> Meter:
-    """The provider and model stay as they were sent: they name the entity that has the model's other charts."""
+    """The provider and model stay as sent: they name the entity that has the model's other charts."""
     names = {"provider_name": provider, "model_name": model, "service_name": service}
     return meter(MODEL_SCORE, names | {"task_name": storable(task)})

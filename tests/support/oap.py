@@ -9,6 +9,7 @@ import os
 import socket
 import subprocess
 import time
+from base64 import b64encode
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -23,6 +24,9 @@ VERSION = (10, 1)
 TRACE = """query($id: ID!) { queryTrace(traceId: $id) { spans {
     traceId segmentId spanId serviceCode endpointName startTime endTime isError tags { key value }
     attachedEvents { event tags { key value } summary { key value } } } } }"""
+TRACES = """query($service: ID, $duration: Duration) { queryBasicTraces(condition: {
+    serviceId: $service, queryDuration: $duration, traceState: ALL, queryOrder: BY_START_TIME,
+    paging: {pageNum: 1, pageSize: 100}}) { traces { traceIds } } }"""
 LOGS = """query($condition: LogQueryCondition) { queryLogs(condition: $condition) { logs {
     serviceName serviceInstanceName traceId timestamp contentType content tags { key value } } } }"""
 METRIC = """query($expression: String!, $entity: Entity!, $duration: Duration!) {
@@ -129,7 +133,9 @@ class Oap:
 
     def errors(self):
         lines = self.log.read_text().splitlines()
-        return "\n".join(line for line in lines if " ERROR " in line or "Exception" in line)
+        return "\n".join(
+            line for line in lines if " ERROR " in line or " WARN " in line or "Exception:" in line
+        )
 
     def query(self, document, **variables):
         body = {"query": document, "variables": variables}
@@ -139,6 +145,13 @@ class Oap:
 
     def trace(self, trace_id):
         return self.query(TRACE, id=trace_id)["queryTrace"]["spans"]
+
+    def spans_of(self, service):
+        """The spans of the service's latest traces."""
+        found = self.query(TRACES, service=f"{b64encode(service.encode()).decode()}.1", duration=last_hour())
+        return [
+            span for each in found["queryBasicTraces"]["traces"] for span in self.trace(each["traceIds"][0])
+        ]
 
     def logs(self, trace_id):
         condition = {"relatedTrace": {"traceId": trace_id}, "paging": {"pageNum": 1, "pageSize": 1000}}
