@@ -1,0 +1,124 @@
+"""Summaries that add up: any set of them gives the mean and interval of all their scores together.
+
+A trace can span models and a cached verdict can span hours, so no summary sees a whole cluster. Each
+keeps count sketches instead: a cluster adds its weight, with a sign, to a slot that its hash picks. The
+squares of the merged slots then sum to an unbiased estimate of the squares of the clusters.
+
+The encoding is stored, so SLOTS, the hash and the layout can change only with a migration.
+"""
+
+import struct
+from collections.abc import Sequence
+from operator import add
+from typing import TYPE_CHECKING
+
+import mmh3
+
+from skyeval.model import Frozen
+from skyeval.stats.intervals import Estimate, Moments, estimate
+from skyeval.stats.sample import Observation
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+SLOTS = 256
+_TRACE_WEIGHT, _TRACE_SUM, _KEY_WEIGHT, _KEY_IN_TRACE_WEIGHT = range(0, 4 * SLOTS, SLOTS)
+_WIDTH = 4 * SLOTS
+
+# Records, not applicable, averaged, and the sums of w, wy, wyy, ww, wwy and wwyy. Then the slots' entries.
+_HEAD = struct.Struct("<9d")
+_ENTRY = [("slot", "<u2"), ("amount", "<f4")]
+_TWO_ENTRIES = struct.Struct("<HfHf")
+_COMPACT_ABOVE = _HEAD.size + _TWO_ENTRIES.size * _WIDTH * 5 // 8  # a quarter more entries than slots
+
+
+class Totals(Frozen, frozen=True):
+    records: int
+    not_applicable: int
+    estimate: Estimate | None  # None where no record enters a mean
+
+
+class Rollup:
+    """Collects records. Their encoding merges with any other."""
+
+    __slots__ = ("_entries", "_heads")
+
+    def __init__(self) -> None:
+        self._heads: list[tuple[float, ...]] = []
+        self._entries: list[bytes] = []
+
+    def add(self, score: Observation | None, applies: bool = True, times: int = 1) -> None:
+        """Count a record, whose score must name its trace. `times=-1` takes back one that was added."""
+        if score is None:
+            self._heads.append((times, 0 if applies else times, 0, 0, 0, 0, 0, 0, 0))
+            return
+        y, w = score.value, score.weight * times
+        ww = w * score.weight
+        self._heads.append((times, 0, times, w, w * y, w * y * y, ww, ww * y, ww * y * y))
+        slot, signed = _place(score.trace, w)
+        self._entries.append(_TWO_ENTRIES.pack(_TRACE_WEIGHT + slot, signed, _TRACE_SUM + slot, signed * y))
+        if score.request_key:
+            slot, signed = _place(score.request_key, w)
+            inner, inner_signed = _place(score.request_key + score.trace, w)
+            self._entries.append(
+                _TWO_ENTRIES.pack(_KEY_WEIGHT + slot, signed, _KEY_IN_TRACE_WEIGHT + inner, inner_signed)
+            )
+
+    def encode(self) -> bytes:
+        """Call after at least one `add`."""
+        return _compact(_HEAD.pack(*map(sum, zip(*self._heads, strict=True))) + b"".join(self._entries))
+
+
+def merge(first: bytes, second: bytes) -> bytes:
+    head = _HEAD.pack(*map(add, _HEAD.unpack_from(first), _HEAD.unpack_from(second)))
+    return _compact(head + first[_HEAD.size :] + second[_HEAD.size :])
+
+
+def totals(rollups: Sequence[bytes]) -> Totals:
+    """Of at least one encoded rollup."""
+    import numpy as np
+
+    heads = np.frombuffer(b"".join([rollup[: _HEAD.size] for rollup in rollups]), "<f8")
+    records, not_applicable, count, w, wy, wyy, ww, wwy, wwyy = heads.reshape(-1, 9).sum(0).tolist()
+    if count < 1:
+        return Totals(int(records), int(not_applicable), None)
+    mean = wy / w
+    sketches = _slots(rollups).reshape(4, SLOTS)
+    sketches[1] -= mean * sketches[0]
+    traces, residuals, keys, keys_by_trace = (np.einsum("ij,ij->i", sketches, sketches) / w**2).tolist()
+    sums = Moments(
+        count=int(count),
+        mean=mean,
+        spread=max(0.0, wyy / w - mean**2),
+        own_shares=ww / w**2,
+        own_residuals=max(0.0, wwyy - 2 * mean * wwy + mean**2 * ww) / w**2,
+        trace_shares=traces,
+        trace_residuals=residuals,
+        repeat_shares=max(0.0, keys - keys_by_trace),
+    )
+    return Totals(int(records), int(not_applicable), estimate(sums))
+
+
+def _place(cluster: str, weight: float) -> tuple[int, float]:
+    code = mmh3.hash(cluster)
+    return code % SLOTS, weight if code < 0 else -weight
+
+
+def _slots(rollups: Sequence[bytes]) -> "NDArray[np.float64]":
+    import numpy as np
+
+    entries = np.frombuffer(b"".join([memoryview(rollup)[_HEAD.size :] for rollup in rollups]), _ENTRY)
+    return np.bincount(entries["slot"], entries["amount"], _WIDTH).astype(np.float64, copy=False)
+
+
+def _compact(rollup: bytes) -> bytes:
+    if len(rollup) <= _COMPACT_ABOVE:
+        return rollup
+    import numpy as np
+
+    amounts = _slots([rollup])
+    (used,) = amounts.nonzero()
+    entries = np.empty(len(used), _ENTRY)
+    entries["slot"], entries["amount"] = used, amounts[used]
+    return rollup[: _HEAD.size] + entries.tobytes()
