@@ -34,7 +34,7 @@ _BEST_FIRST = (
 
 
 def oap_channel(settings: Settings) -> grpc.aio.Channel:
-    """Call it on the running loop, and close it with `async with`. While the OAP is down, calls fail at once."""
+    """Call it on the running loop and close it with `async with`. In an outage, calls fail at once."""
     if settings.oap_tls or settings.oap_tls_ca or settings.oap_tls_cert:
         ca, cert, key = pem_files(settings, "oap_tls")
         credentials = grpc.ssl_channel_credentials(ca, key, cert)

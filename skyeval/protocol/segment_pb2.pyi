@@ -45,7 +45,8 @@ class SegmentSpan(_message.Message):
         value: bytes
         def __init__(self, key: _Optional[bytes] = ..., value: _Optional[bytes] = ...) -> None: ...
     class Parent(_message.Message):
-        __slots__ = ("trace_id", "segment_id", "index", "service", "instance", "endpoint", "address")
+        __slots__ = ("across_threads", "trace_id", "segment_id", "index", "service", "instance", "endpoint", "address")
+        ACROSS_THREADS_FIELD_NUMBER: _ClassVar[int]
         TRACE_ID_FIELD_NUMBER: _ClassVar[int]
         SEGMENT_ID_FIELD_NUMBER: _ClassVar[int]
         INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +54,7 @@ class SegmentSpan(_message.Message):
         INSTANCE_FIELD_NUMBER: _ClassVar[int]
         ENDPOINT_FIELD_NUMBER: _ClassVar[int]
         ADDRESS_FIELD_NUMBER: _ClassVar[int]
+        across_threads: bool
         trace_id: bytes
         segment_id: bytes
         index: int
@@ -60,7 +62,7 @@ class SegmentSpan(_message.Message):
         instance: bytes
         endpoint: bytes
         address: bytes
-        def __init__(self, trace_id: _Optional[bytes] = ..., segment_id: _Optional[bytes] = ..., index: _Optional[int] = ..., service: _Optional[bytes] = ..., instance: _Optional[bytes] = ..., endpoint: _Optional[bytes] = ..., address: _Optional[bytes] = ...) -> None: ...
+        def __init__(self, across_threads: _Optional[bool] = ..., trace_id: _Optional[bytes] = ..., segment_id: _Optional[bytes] = ..., index: _Optional[int] = ..., service: _Optional[bytes] = ..., instance: _Optional[bytes] = ..., endpoint: _Optional[bytes] = ..., address: _Optional[bytes] = ...) -> None: ...
     class Event(_message.Message):
         __slots__ = ("fields",)
         FIELDS_FIELD_NUMBER: _ClassVar[int]

@@ -1,7 +1,8 @@
 """Passes a request on to the OAP, and keeps track of which tokens are good."""
 
 import hmac
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -87,6 +88,19 @@ class Relay:
             message = b""
         return await self.reply_of(call, message, metadata)
 
+    async def stream(
+        self, method: str, requests: AsyncIterable[bytes], metadata: Metadata, timeout: float
+    ) -> Reply:
+        """Make one call with many requests and one reply, for a caller that was admitted."""
+        if self.channel is None:
+            return Reply()
+        call = self.channel.stream_stream(method)(metadata=metadata, timeout=timeout)
+        await write_all(call, requests)
+        replies = []
+        with suppress(grpc.aio.AioRpcError):
+            replies = [reply async for reply in call]
+        return await self.reply_of(call, b"".join(replies), metadata)
+
     async def reply_of(self, call: grpc.aio.Call, message: bytes, metadata: Metadata) -> Reply:
         code = await call.code()
         headers, trailers = pairs(await call.initial_metadata()), pairs(await call.trailing_metadata())
@@ -99,8 +113,23 @@ class Relay:
             self._accepted[token] = code is grpc.StatusCode.OK
         if token in self._accepted:
             return not self._accepted[token]
-        # A new token during an outage. An OAP that checks tokens has only one, so it may be known to be another.
+        # A new token during an outage is wrong if the OAP checks tokens and is known to want another.
         return set(self._accepted.values()) == {True, False}
+
+
+async def write_all(call: grpc.aio.StreamStreamCall[bytes, bytes], requests: AsyncIterable[bytes]) -> None:
+    """Write and close, or stop where the OAP ends the call.
+
+    `call.write` would then replace the OAP's status with INTERNAL (github.com/grpc/grpc/issues/36066),
+    and so hide a refused token.
+    """
+    with suppress(grpc.aio.AioRpcError, grpc.aio.InternalError):
+        await call.wait_for_connection()
+        async for request in requests:
+            if call.done():
+                return
+            await call._cython_call.send_serialized_message(request)  # type: ignore[attr-defined]
+        await call.done_writing()
 
 
 def pairs(metadata: Iterable[Any] | None) -> Metadata:
