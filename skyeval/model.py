@@ -13,6 +13,9 @@ import msgspec
 
 PPM = 1_000_000
 LIVE = "live"  # the run of everything that arrives as a span
+BACKFILL = "backfill"
+API = "api"  # a conversation that was handed in, and has no span
+EXPERIMENT = "experiment:"  # followed by the experiment's name
 DEFAULT_JUDGE = "default"  # the file's `judge` section
 CHECKS = "checks"  # the lane of evaluators that need no model
 
@@ -186,6 +189,7 @@ class Reason(StrEnum):
     TRACE_CAP = "trace_cap"
     THINNED = "thinned"
     EXPIRED = "expired"
+    INTERNAL_ERROR = "internal_error"
 
 
 class Skipped(Frozen, frozen=True):
@@ -404,6 +408,7 @@ class RecordQuery(Frozen, frozen=True):
     value_type: ValueType | None = None
     source: Source | None = None
     run: str | None = None
+    traffic_only: bool = False  # a judge's or check's verdicts on real spans, live or backfilled
     level: str | None = None
     min_ppm: int | None = None
     max_ppm: int | None = None

@@ -63,6 +63,7 @@ class Reservation(Frozen, frozen=True):
     charge: Charge
     day: int
     wait_seconds: float = 0.0  # until the call's turn under the judge's limits
+    paced_tokens: int = 0  # what the call was expected to take of a tokens-a-minute limit
 
 
 class OverBudget(Exception):

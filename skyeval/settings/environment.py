@@ -140,6 +140,9 @@ class Settings(BaseSettings):
         for given, needed in needs:
             if getattr(self, given) and not getattr(self, needed):
                 raise ValueError(f"{variable(given)} needs {variable(needed)}: set both")
+        if self.trace_judge_calls and not (self.oap_address or self.otlp_endpoint):
+            names = map(variable, ("trace_judge_calls", "oap_address", "otlp_endpoint"))
+            raise ValueError("{} needs somewhere to send traces: set {} or {}".format(*names))
         return self
 
 

@@ -1,0 +1,163 @@
+"""Runs the store's functions off the event loop, and commits the writes of many callers together.
+
+A store function takes a Connection first. A write may be run again after its transaction failed
+through another's fault, so it must change nothing but the database.
+"""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from skyeval.model import UserError
+from skyeval.store import tallies
+from skyeval.store.engine import begin_writing, connect
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+MAX_ITEMS_PER_COMMIT = 1000  # keeps a commit far shorter than the second that counts as a stall
+_DEADLOCK = "40P01"
+
+
+class StoreUnavailable(UserError):
+    """The database is down, locked or full. The same write may succeed later."""
+
+
+@dataclass(slots=True)
+class _Write:
+    function: Callable[[Connection, list[Any]], Sequence[Any] | None]
+    items: Sequence[Any]
+    done: asyncio.Future[Any]
+
+
+class Database:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._writer = ThreadPoolExecutor(1, "store-writer")
+        self._readers = ThreadPoolExecutor(3, "store-reader")
+        self._waiting: deque[_Write] = deque()
+        self._committing: asyncio.Task[None] | None = None
+        self._progress_at = 0.0
+
+    @property
+    def stalled_seconds(self) -> float:
+        """How long the commit under way has taken."""
+        return time.monotonic() - self._progress_at if self._committing else 0.0
+
+    async def read(
+        self, function: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def run() -> T:
+            try:
+                with self.engine.connect() as connection:
+                    return function(connection, *args, **kwargs)
+            except (OperationalError, InterfaceError, PoolTimeout) as error:
+                raise _unavailable(error) from None
+
+        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+
+    async def write(
+        self, function: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Return once it is committed."""
+        (result,) = await self.merge(lambda connection, _: [function(connection, *args, **kwargs)], [None])
+        return result
+
+    def merge(
+        self, function: Callable[[Connection, list[Item]], Sequence[T] | None], items: Sequence[Item]
+    ) -> asyncio.Future[Sequence[T]]:
+        """Write `items` in one call of `function` with those of other callers; it gives a result for each."""
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Write(function, items, done))
+        if not self._committing:
+            self._progress_at = time.monotonic()
+            self._committing = asyncio.create_task(self._commit_waiting(), name="store")
+        return done
+
+    def merge_later(
+        self, function: Callable[[Connection, list[Item]], Sequence[T] | None], item: Item
+    ) -> None:
+        """For writes whose loss is harmless."""
+        self.merge(function, [item]).cancel()
+
+    async def _commit_waiting(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while self._waiting:
+                group, size = [], 0
+                while self._waiting and size < MAX_ITEMS_PER_COMMIT:
+                    group.append(self._waiting.popleft())
+                    size += len(group[-1].items)
+                results = await loop.run_in_executor(self._writer, self._commit_or_split, group)
+                self._progress_at = time.monotonic()
+                for write, result in zip(group, results, strict=True):
+                    if write.done.cancelled():
+                        continue
+                    if isinstance(result, Exception):
+                        write.done.set_exception(result)
+                    else:
+                        write.done.set_result(result)
+                await asyncio.sleep(0)  # those who were waiting have more to write
+        finally:
+            self._committing = None
+
+    def _commit_or_split(self, group: list[_Write]) -> list[Any]:
+        try:
+            return self._commit(group)
+        except (OperationalError, InterfaceError, PoolTimeout) as error:
+            if getattr(getattr(error, "orig", None), "sqlstate", None) == _DEADLOCK:
+                return self._commit_or_split(group)
+            return [_unavailable(error) for _ in group]
+        except Exception as error:
+            if len(group) == 1:
+                return [error]
+            return [result for write in group for result in self._commit_or_split([write])]
+
+    def _commit(self, group: list[_Write]) -> list[Any]:
+        by_function = defaultdict(list)
+        for position, write in enumerate(group):
+            by_function[write.function].append(position)
+        results: list[Any] = [None] * len(group)
+        with self.engine.connect() as connection:
+            begin_writing(connection)
+            with tallies.collecting(connection):
+                for function, positions in by_function.items():
+                    answers = (
+                        function(connection, [item for at in positions for item in group[at].items]) or ()
+                    )
+                    start = 0
+                    for at in positions:
+                        results[at] = answers[start : start + len(group[at].items)]
+                        start += len(group[at].items)
+            connection.commit()
+        return results
+
+    async def close(self) -> None:
+        if self._committing:
+            await self._committing
+        self._writer.shutdown()
+        self._readers.shutdown()
+        self.engine.dispose()
+
+
+def _unavailable(error: Exception) -> StoreUnavailable:
+    return StoreUnavailable(f"The store is unavailable: {str(getattr(error, 'orig', error)).strip()}")
+
+
+@asynccontextmanager
+async def open_database(url: str) -> AsyncIterator[Database]:
+    database = Database(connect(url))
+    try:
+        yield database
+    finally:
+        await database.close()

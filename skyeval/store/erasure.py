@@ -1,0 +1,74 @@
+"""Erases subjects with everything that was derived from them."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, Connection, delete, select
+
+from skyeval.model import Frozen, Kind
+from skyeval.store import outbox, queue
+from skyeval.store.schema import attempts, fragments, gatherings, jobs, memory, records, subjects
+from skyeval.store.sql import chunks
+
+
+def erase(connection: Connection, subject_ids: Sequence[int]) -> int:
+    """Give the number of records that went with them."""
+    erased = 0
+    for ids in chunks(subject_ids):
+        queue.remove(connection, jobs.c.subject_id.in_(ids))
+        for table in (records, attempts):
+            cached = select(table.c.request_key).where(table.c.subject_id.in_(ids))
+            connection.execute(delete(memory).where(memory.c.key.in_(cached)))
+        erased += connection.execute(delete(records).where(records.c.subject_id.in_(ids))).rowcount
+        connection.execute(delete(subjects).where(subjects.c.id.in_(ids)))
+    return erased
+
+
+class Match(Frozen, frozen=True):
+    subject_ids: list[int]
+    trace_ids: list[str]
+
+
+def match(connection: Connection, trace_id: str | None, session: str | None, user: str | None) -> Match:
+    """Whatever may hold the text: the calls, their untagged neighbours, and sessions made from them."""
+
+    def found(*conditions: ColumnElement[bool]) -> dict[int, tuple[str, str | None]]:
+        query = select(subjects.c["id", "trace_id", "session_id"]).where(*conditions)
+        return {at: (trace, in_session) for at, trace, in_session in connection.execute(query)}
+
+    column, value = next(
+        (subjects.c[name], value)
+        for name, value in (("trace_id", trace_id), ("session_id", session), ("user_id", user))
+        if value is not None
+    )
+    matched = found(column == value)
+    traces = sorted({trace for trace, _ in matched.values()})
+    for some in chunks(traces):
+        matched |= found(subjects.c.trace_id.in_(some), column.is_(None) | (subjects.c.kind == Kind.TRACE))
+    for some in chunks(sorted({in_session for _, in_session in matched.values() if in_session})):
+        matched |= found(subjects.c.session_id.in_(some), subjects.c.kind == Kind.SESSION)
+    if trace_id and not traces:  # its log records may be here ahead of its spans
+        traces = list(
+            connection.scalars(select(fragments.c.trace_id).where(fragments.c.trace_id == trace_id).limit(1))
+        )
+    return Match(sorted(matched), traces)
+
+
+def forget(connection: Connection, matched: Match) -> int:
+    for traces in chunks(matched.trace_ids):
+        connection.execute(delete(fragments).where(fragments.c.trace_id.in_(traces)))
+        connection.execute(
+            delete(gatherings).where(gatherings.c.kind == Kind.TRACE, gatherings.c.key.in_(traces))
+        )
+    for ids in chunks(matched.subject_ids):
+        sessions = select(subjects.c.session_id).where(subjects.c.id.in_(ids))
+        connection.execute(
+            delete(gatherings).where(gatherings.c.kind == Kind.SESSION, gatherings.c.key.in_(sessions))
+        )
+    outbox.erase(connection, set(matched.subject_ids))
+    return erase(connection, matched.subject_ids)
+
+
+def clear_journal(connection: Connection) -> None:
+    """SQLite's write-ahead log still holds the erased pages."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

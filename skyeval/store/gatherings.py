@@ -1,0 +1,92 @@
+"""What waits for more to arrive: traces and sessions until they go quiet, and spans for their log records."""
+
+from collections.abc import Iterable, Sequence
+
+import mmh3
+from sqlalchemy import Connection, delete, select, tuple_, update
+
+from skyeval.model import Content, Fragment, Frozen, Gather, Kind
+from skyeval.store.queue import LEASE_MS
+from skyeval.store.schema import fragments, gatherings
+from skyeval.store.sql import Upsert, now_ms
+from skyeval.store.subjects import decode_content, encode
+
+_SET_DUE = Upsert.replacing(gatherings)
+_KEEP_FRAGMENT = Upsert(fragments)
+
+
+class Due(Frozen, frozen=True):
+    kind: Kind
+    key: str
+    leased_until_ms: int
+
+
+def join_of(trace_id: str, span_id: str) -> Gather:
+    """A span's log records are seldom in one request, so joining waits a moment for the rest."""
+    return Gather(Kind.LLM, f"{trace_id} {span_id}", quiet_seconds=1)
+
+
+def postpone(connection: Connection, wanted: Iterable[Gather], now: int) -> None:
+    due = {(one.kind.value, one.key): now + int(one.quiet_seconds * 1000) for one in wanted}
+    _SET_DUE(
+        connection, [{"kind": kind, "key": key, "due_ms": at} for (kind, key), at in sorted(due.items())]
+    )
+
+
+def keep_fragments(connection: Connection, arrived: Sequence[Fragment]) -> None:
+    now, rows = now_ms(), []
+    for fragment in arrived:
+        content = encode(fragment.content)
+        rows.append(
+            {
+                "trace_id": fragment.trace_id,
+                "span_id": fragment.span_id,
+                "digest": mmh3.hash64(b"%d %b" % (fragment.time_ns, content))[0],
+                "time_ns": fragment.time_ns,
+                "received_ms": now,
+                "content": content,
+            }
+        )
+    _KEEP_FRAGMENT(connection, rows)
+    postpone(connection, (join_of(one.trace_id, one.span_id) for one in arrived), now)
+
+
+def fragments_of(connection: Connection, trace_id: str, span_id: str) -> list[Content]:
+    query = (
+        select(fragments.c.content)
+        .where(fragments.c.trace_id == trace_id, fragments.c.span_id == span_id)
+        .order_by(fragments.c.time_ns, fragments.c.id)
+    )
+    return [decode_content(content) for content in connection.scalars(query)]
+
+
+def any_due(connection: Connection, now: int) -> bool:
+    return (
+        connection.execute(select(gatherings.c.key).where(gatherings.c.due_ms <= now).limit(1)).first()
+        is not None
+    )
+
+
+def claim(connection: Connection, now: int, most: int = 100) -> list[Due]:
+    key = (gatherings.c.kind, gatherings.c.key)
+    due = select(*key).where(gatherings.c.due_ms <= now).order_by(gatherings.c.due_ms).limit(most)
+    lease = (
+        update(gatherings)
+        .where(tuple_(*key).in_(due.with_for_update(skip_locked=True)))
+        .values(due_ms=now + LEASE_MS)
+        .returning(*key)
+    )
+    return [Due(Kind(kind), name, now + LEASE_MS) for kind, name in connection.execute(lease).all()]
+
+
+def close(connection: Connection, due: Due, again_ms: int | None = None) -> None:
+    """Something that arrived since the claim has set a new time, and then the gathering stays."""
+    untouched = (
+        gatherings.c.kind == due.kind.value,
+        gatherings.c.key == due.key,
+        gatherings.c.due_ms == due.leased_until_ms,
+    )
+    if again_ms is None:
+        connection.execute(delete(gatherings).where(*untouched))
+    else:
+        connection.execute(update(gatherings).where(*untouched).values(due_ms=again_ms))

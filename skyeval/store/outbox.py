@@ -1,0 +1,132 @@
+"""Records on their way out: a row holds those of one commit for one channel."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+
+from skyeval.model import Frozen, Record
+from skyeval.store import tallies
+from skyeval.store.schema import outbox
+from skyeval.store.sql import exclusive
+from skyeval.store.tallies import Level
+
+Channels = Mapping[str, Callable[[Record], bool]]  # each channel, and which records it wants
+Follower = Callable[[Connection, Sequence[Record]], None]
+
+LEASE_MS = 12_000
+PARCEL_RECORDS = 400
+
+_decode = msgspec.msgpack.Decoder(list[Record]).decode
+_INSERT = insert(outbox)
+_IDS = outbox.c.id.in_(bindparam("ids", expanding=True))
+_SET_DUE = update(outbox).where(_IDS).values(due_ms=bindparam("until"))
+_DELETE = delete(outbox).where(_IDS).returning(outbox.c.size)
+_CONTENTS = select(outbox.c.records).where(_IDS).order_by(outbox.c.id)
+_WAITING = (
+    select(outbox.c.id, outbox.c["count"])
+    .where(outbox.c.channel == bindparam("name"), outbox.c.due_ms <= bindparam("now"))
+    .limit(PARCEL_RECORDS // 4)
+)
+_NEWEST = _WAITING.order_by(outbox.c.id.desc()).with_for_update(skip_locked=True)
+_OLDEST = _WAITING.order_by(outbox.c.id)
+
+
+class Parcel(Frozen, frozen=True):
+    ids: list[int]
+    records: list[Record]
+
+
+def post(connection: Connection, records: Sequence[Record], channels: Channels) -> None:
+    rows = [
+        _row(channel, wanted)
+        for some in _whole_subjects(records)
+        for channel, wants in channels.items()
+        if (wanted := [record for record in some if wants(record)])
+    ]
+    if rows:
+        connection.execute(_INSERT, rows)
+        tallies.shift(connection, Level.OUTBOX_BYTES, sum(row["size"] for row in rows))
+
+
+def _whole_subjects(records: Sequence[Record]) -> list[list[Record]]:
+    """Small groups, so that a broken connection repeats little."""
+    groups: list[list[Record]] = [[]]
+    for record in records:
+        if len(groups[-1]) >= PARCEL_RECORDS // 2 and groups[-1][-1].subject_id != record.subject_id:
+            groups.append([])
+        groups[-1].append(record)
+    return groups
+
+
+def _row(channel: str, records: Sequence[Record]) -> dict[str, Any]:
+    encoded = msgspec.msgpack.encode(records)
+    return {"channel": channel, "due_ms": 0, "count": len(records), "size": len(encoded), "records": encoded}
+
+
+def any_waiting(connection: Connection, channel: str, now_ms: int) -> bool:
+    return connection.execute(_OLDEST, {"name": channel, "now": now_ms}).first() is not None
+
+
+def _parcel(connection: Connection, waiting: Sequence[Row[Any]]) -> Parcel:
+    ids, total = [], 0
+    for row_id, count in waiting:
+        if total >= PARCEL_RECORDS:
+            break
+        ids.append(row_id)
+        total += count
+    stored = connection.scalars(_CONTENTS, {"ids": ids}).all() if ids else []
+    return Parcel(ids, [record for encoded in stored for record in _decode(encoded)])
+
+
+def claim(connection: Connection, channel: str, now_ms: int) -> Parcel:
+    """The newest go first, so that charts and alarms are live again as soon as the backend is back."""
+    parcel = _parcel(connection, connection.execute(_NEWEST, {"name": channel, "now": now_ms}).all())
+    hold_until(connection, parcel, now_ms + LEASE_MS)
+    return parcel
+
+
+def hold_until(connection: Connection, parcel: Parcel, until_ms: int) -> None:
+    if parcel.ids:
+        connection.execute(_SET_DUE, {"ids": parcel.ids, "until": until_ms})
+
+
+def acknowledge(connection: Connection, ids: Sequence[int]) -> None:
+    if ids:
+        tallies.shift(connection, Level.OUTBOX_BYTES, -sum(connection.scalars(_DELETE, {"ids": ids})))
+
+
+def follow(connection: Connection, channel: str, follower: Follower) -> int:
+    """Hand records to a follower inside the store: in order, exactly once, and on one replica at a time."""
+    exclusive(connection, channel)
+    parcel = _parcel(connection, connection.execute(_OLDEST, {"name": channel, "now": 0}).all())
+    if parcel.records:
+        follower(connection, parcel.records)
+    acknowledge(connection, parcel.ids)
+    return len(parcel.records)
+
+
+def trim(connection: Connection, max_bytes: int) -> list[tuple[str, int]]:
+    """Drop the oldest rows of an outbox that is too large, and give their channels and counts."""
+    excess = tallies.levels(connection)[Level.OUTBOX_BYTES] - max_bytes
+    dropped = []
+    if excess > 0:
+        oldest = select(outbox.c["id", "channel", "count", "size"]).order_by(outbox.c.id).limit(500)
+        for row in connection.execute(oldest).all():
+            if excess > 0:
+                excess -= row.size
+                dropped.append(row)
+    acknowledge(connection, [row.id for row in dropped])
+    return [(channel, count) for _, channel, count, _ in dropped]
+
+
+def erase(connection: Connection, subject_ids: Collection[int]) -> None:
+    for row_id in connection.scalars(select(outbox.c.id)).all():
+        row = connection.execute(select(outbox).where(outbox.c.id == row_id).with_for_update()).first()
+        held = _decode(row.records) if row else []
+        kept = [record for record in held if record.subject_id not in subject_ids]
+        if row and len(kept) < len(held):
+            smaller = _row(row.channel, kept) | {"due_ms": row.due_ms}
+            connection.execute(update(outbox).where(outbox.c.id == row_id).values(smaller))
+            tallies.shift(connection, Level.OUTBOX_BYTES, smaller["size"] - row.size)

@@ -1,0 +1,253 @@
+"""The durable queue: jobs are put, claimed under a lease, and then ended or put back."""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
+
+from skyeval.model import CHECKS, LIVE, Call, Frozen, Job, Reason
+from skyeval.store import evaluators, subjects, tallies
+from skyeval.store.schema import contents, jobs, unscored
+from skyeval.store.schema import subjects as subject_table
+from skyeval.store.sql import chunks
+from skyeval.store.tallies import Level, Tally
+
+LEASE_MS = 10_000
+_SMALLEST_SHARE = 8  # of one claim for one service; each share costs a statement
+
+JobRow = dict[str, Any]
+
+
+class Lease(Frozen, frozen=True):
+    job_id: int
+    token: int  # changes with each claim, which fences out a worker that lost its lease
+    subject_id: int
+    call: Call
+    job: Job
+    tries: int
+
+
+def job_row(subject_id: int, service: str, job: Job, size: int, now_ms: int) -> JobRow:
+    return {
+        "subject_id": subject_id,
+        "lane": job.lane,
+        "service": service,
+        "run": job.run,
+        "versions": " ".join([evaluator.version for evaluator in job.evaluators]),
+        "priority": job.priority,
+        "size": size,
+        "created_ms": now_ms,
+        "sample_rate": job.sample_rate,
+        "variables": msgspec.msgpack.encode(job.variables) if job.variables else None,
+        "tries": 0,
+    }
+
+
+def job_from(connection: Connection, row: Row[Any]) -> Job:
+    """From a row of `jobs` or `unscored`."""
+    return Job(
+        tuple([evaluators.get(connection, version) for version in row.versions.split()]),
+        msgspec.msgpack.decode(row.variables) if row.variables else {},
+        row.priority,
+        row.sample_rate,
+        row.run,
+    )
+
+
+_INSERT = insert(jobs)
+
+
+def put(connection: Connection, rows: Sequence[JobRow]) -> None:
+    """Their evaluators must have been kept."""
+    if rows:
+        connection.execute(_INSERT, rows)
+        _resize(connection, len(rows), sum(row["size"] for row in rows))
+
+
+def _resize(connection: Connection, count: int, size: int) -> None:
+    tallies.shift(connection, Level.QUEUED_JOBS, count)
+    tallies.shift(connection, Level.QUEUED_BYTES, size)
+
+
+def remove(connection: Connection, *conditions: Any) -> Sequence[Row[Any]]:
+    return _removed(connection, delete(jobs).where(*conditions).returning(jobs), {})
+
+
+def _removed(connection: Connection, statement: Any, parameters: dict[str, Any]) -> Sequence[Row[Any]]:
+    rows = connection.execute(statement, parameters).all()
+    _resize(connection, -len(rows), -sum(row.size for row in rows))
+    return rows
+
+
+_READY = jobs.c.due_ms.is_(None) & (jobs.c.lane == bindparam("in_lane"))
+_HEAD = (
+    select(jobs.c.id, jobs.c.priority).where(_READY).order_by(jobs.c.priority.desc()).limit(bindparam("most"))
+)
+_PEERS = _READY & (jobs.c.priority == bindparam("level"))
+
+# Hops from one service to the next through the index, where DISTINCT would read the whole backlog.
+_hops = select(func.min(jobs.c.service).label("service")).where(_PEERS).cte(recursive=True)
+_next = select(func.min(jobs.c.service)).where(_PEERS, jobs.c.service > _hops.c.service).scalar_subquery()
+_hops = _hops.union_all(select(_next).where(_hops.c.service.is_not(None)))
+_WAITING_SERVICES = select(_hops.c.service).where(_hops.c.service.is_not(None))
+
+_NEWEST = (
+    select(jobs.c.id)
+    .where(_PEERS, jobs.c.service == bindparam("of_service"))
+    .order_by(jobs.c.id.desc())
+    .limit(bindparam("most"))
+    .with_for_update(skip_locked=True)
+)
+_IDS = jobs.c.id.in_(bindparam("ids", expanding=True))
+_STILL_READY = select(jobs.c.id).where(_IDS, jobs.c.due_ms.is_(None)).with_for_update(skip_locked=True)
+_LEASE = (
+    update(jobs)
+    .where(jobs.c.id.in_(_STILL_READY))
+    .values(due_ms=bindparam("until"), token=jobs.c.id + bindparam("nonce"))
+    .returning(jobs)
+)
+_CALLS = (
+    select(*subjects.COLUMNS, subject_table.c.id, contents.c.content)
+    .join_from(subject_table, contents)
+    .where(subject_table.c.id.in_(bindparam("ids", expanding=True)))
+)
+
+
+def claim(connection: Connection, lane: str, most: int, now_ms: int) -> list[Lease]:
+    """Higher priorities go first; within one, services share equally, and each one's newest jobs go first."""
+    head = connection.execute(_HEAD, {"in_lane": lane, "most": most + 1}).all()
+    if not head:
+        return []
+    if len(head) <= most:
+        ids = [job_id for job_id, _ in head]
+    else:
+        contested = head[-1].priority
+        ids = [job_id for job_id, priority in head if priority > contested]
+        ids += _fair_shares(connection, {"in_lane": lane, "level": contested}, most - len(ids))
+    terms = {"ids": ids, "until": now_ms + LEASE_MS, "nonce": random.getrandbits(62)}
+    rows = sorted(connection.execute(_LEASE, terms).all(), key=lambda row: (-row.priority, -row.id))
+    calls = {
+        row[-2]: Call(subjects.subject_from(row), subjects.decode_content(row[-1]))
+        for row in connection.execute(_CALLS, {"ids": [row.subject_id for row in rows]}).all()
+    }
+    if textless := [row.id for row in rows if row.subject_id not in calls]:
+        give_up(connection, remove(connection, jobs.c.id.in_(textless)), Reason.EXPIRED, now_ms)
+    return [
+        Lease(row.id, row.token, row.subject_id, calls[row.subject_id], job_from(connection, row), row.tries)
+        for row in rows
+        if row.subject_id in calls
+    ]
+
+
+def _fair_shares(connection: Connection, peers: dict[str, Any], most: int) -> list[int]:
+    services = list(connection.scalars(_WAITING_SERVICES, peers))
+    random.shuffle(services)  # fair over many claims, with no turn to remember across replicas
+    ids: list[int] = []
+    for served, service in enumerate(services):
+        room = most - len(ids)
+        if room == 0:
+            break
+        share = min(room, max(_SMALLEST_SHARE, -(-room // (len(services) - served))))
+        ids += connection.scalars(_NEWEST, peers | {"of_service": service, "most": share})
+    return ids
+
+
+_HELD = _IDS & jobs.c.token.in_(bindparam("tokens", expanding=True))
+_SET_DUE = update(jobs).where(_HELD).values(due_ms=bindparam("until"))
+_TAKE = delete(jobs).where(_HELD).returning(jobs)
+
+
+def _held(leases: Sequence[Lease]) -> dict[str, Any]:
+    return {"ids": [lease.job_id for lease in leases], "tokens": [lease.token for lease in leases]}
+
+
+def hold_until(connection: Connection, leases: Sequence[Lease], until_ms: int | None) -> None:
+    """Renew leases, or with None give them back."""
+    for some in chunks(leases):
+        connection.execute(_SET_DUE, _held(some) | {"until": until_ms})
+
+
+def take(connection: Connection, leases: Sequence[Lease]) -> dict[int, Row[Any]]:
+    """Remove the jobs that are still held under these leases, and give their rows by token."""
+    return {row.token: row for row in _removed(connection, _TAKE, _held(leases))}
+
+
+def any_due(connection: Connection, now_ms: int) -> bool:
+    return connection.execute(select(jobs.c.id).where(jobs.c.due_ms <= now_ms).limit(1)).first() is not None
+
+
+def free_due(connection: Connection, now_ms: int, most: int = 5000) -> int:
+    """Make ready the jobs whose lease or retry delay has run out."""
+    due = select(jobs.c.id).where(jobs.c.due_ms <= now_ms).limit(most).with_for_update(skip_locked=True)
+    return connection.execute(update(jobs).where(jobs.c.id.in_(due)).values(due_ms=None)).rowcount
+
+
+def wake_checks(connection: Connection, subject_ids: Iterable[int]) -> None:
+    """An overall score waits in the checks' lane for its subject's other jobs."""
+    waiting = jobs.c.subject_id.in_(subject_ids), jobs.c.lane == CHECKS, jobs.c.token.is_(None)
+    connection.execute(update(jobs).where(*waiting).values(due_ms=None))
+
+
+def shared_columns(row: Row[Any]) -> JobRow:
+    """What a job keeps as it moves between `jobs` and `unscored`."""
+    names = (
+        "subject_id",
+        "lane",
+        "service",
+        "run",
+        "versions",
+        "priority",
+        "size",
+        "sample_rate",
+        "variables",
+    )
+    return {name: getattr(row, name) for name in names}
+
+
+def unscored_row(job: Row[Any], reason: str, detail: str, now_ms: int) -> JobRow:
+    return shared_columns(job) | {"created_ms": now_ms, "reason": reason, "detail": detail}
+
+
+def put_unscored(connection: Connection, rows: Sequence[JobRow]) -> None:
+    if rows:
+        connection.execute(insert(unscored), rows)
+    for row in rows:
+        tallies.add(connection, Tally.NOT_EVALUATED, row["service"], row["reason"])
+
+
+def give_up(connection: Connection, removed: Sequence[Row[Any]], reason: Reason, now_ms: int) -> None:
+    put_unscored(connection, [unscored_row(row, reason.value, "", now_ms) for row in removed])
+
+
+def expire(connection: Connection, before_ms: int, now_ms: int, most: int = 1000) -> int:
+    """End the live jobs that have waited since before `before_ms`."""
+    oldest = select(jobs.c.id).where(jobs.c.run == LIVE).order_by(jobs.c.id).limit(most)
+    idle = jobs.c.due_ms.is_(None) | jobs.c.token.is_(None)
+    removed = remove(connection, jobs.c.id.in_(oldest), jobs.c.created_ms < before_ms, idle)
+    give_up(connection, removed, Reason.EXPIRED, now_ms)
+    return len(removed)
+
+
+class Unfinished(Frozen, frozen=True):
+    """A job that is waiting, or one that ended without a verdict."""
+
+    job: Job
+    reason: str  # waiting, judging, or why it ended
+    detail: str
+    tries: int = 0
+
+
+def unfinished(connection: Connection, subject_id: int) -> list[Unfinished]:
+    ended = connection.execute(select(unscored).where(unscored.c.subject_id == subject_id)).all()
+    waiting = connection.execute(select(jobs).where(jobs.c.subject_id == subject_id)).all()
+    return [Unfinished(job_from(connection, row), row.reason, row.detail) for row in ended] + [
+        Unfinished(
+            job_from(connection, row),
+            "judging" if row.token and row.due_ms else "waiting",
+            row.problem or "",
+            row.tries,
+        )
+        for row in waiting
+    ]

@@ -1,0 +1,183 @@
+"""Writing and finding records."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select
+
+from skyeval.model import BACKFILL, LIVE, Mark, Record, RecordQuery, Source, ValueType
+from skyeval.record_json import MAX_NAME_LENGTH
+from skyeval.store import subjects
+from skyeval.store.schema import records, series
+from skyeval.store.schema import subjects as subject_table
+from skyeval.store.sql import Upsert, digest
+
+_SERIES_NAMES = [column.name for column in series.c if column.name != "id"]
+_KEEP_SERIES = Upsert(series)
+_INSERT = Upsert(
+    records, lambda new: new.on_conflict_do_nothing().returning(records.c.subject_id, records.c.slot)
+)
+_REPLACE = Upsert.replacing(records, "subject_id", "slot")
+
+_cached_digest = lru_cache(maxsize=8192)(digest)
+
+
+def series_of(record: Record) -> tuple[str, ...]:
+    """In the order of the series table's columns."""
+    subject = record.subject
+    return (
+        subject.service,
+        subject.provider,
+        subject.model,
+        subject.ref.type.value,
+        record.task,
+        record.evaluator_version,
+        record.value_type.value,
+        record.source.value,
+        record.run,
+        record.judge_model,
+    )
+
+
+def _rows(connection: Connection, new: Sequence[Record]) -> list[dict[str, Any]]:
+    used, rows = {}, []
+    for record in new:
+        names = series_of(record)
+        series_id = _cached_digest(*names)
+        used[series_id] = names
+        rows.append(
+            {
+                "subject_id": record.subject_id,
+                "slot": _cached_digest(record.task, record.evaluator_version, record.source, record.run),
+                "series_id": series_id,
+                "end_ms": record.subject.end_ms,
+                "tokens": record.tokens,
+                "ppm": record.ppm,
+                "level": record.level,
+                "marks": " ".join(sorted(record.marks)),
+                "fingerprint": record.fingerprint,
+                "request_key": record.request_key,
+                "sample_rate": record.sample_rate,
+                "cost": record.cost,
+                "confidence": record.confidence,
+                "disagreement": record.disagreement,
+                "text": record.text,
+                "reason": record.reason,
+            }
+        )
+    _KEEP_SERIES(connection, [dict(zip(_SERIES_NAMES, used[at], strict=True), id=at) for at in sorted(used)])
+    return rows
+
+
+def add(connection: Connection, new: Sequence[Record]) -> list[Record]:
+    """Give those that were not there yet."""
+    rows = _rows(connection, new)
+    by_key = {
+        (row["subject_id"], row["slot"]): record for row, record in zip(rows[::-1], new[::-1], strict=True)
+    }
+    return [by_key[subject_id, slot] for subject_id, slot in _INSERT(connection, rows)]
+
+
+def replace(connection: Connection, record: Record) -> None:
+    """For what people submit, where the latest word counts."""
+    _REPLACE(connection, _rows(connection, [record]))
+
+
+_WHOLE = (
+    select(
+        *subjects.COLUMNS,
+        *series.c["task", "value_type", "evaluator_version", "source", "run", "judge_model"],
+        *records.c["ppm", "text", "reason", "level", "fingerprint", "request_key", "marks", "sample_rate"],
+        *records.c["confidence", "disagreement", "tokens", "cost", "subject_id", "id"],
+    )
+    .join_from(records, subject_table)
+    .join(series, series.c.id == records.c.series_id)
+)
+_BY_IDS = _WHOLE.where(records.c.id.in_(bindparam("ids", expanding=True)))
+
+
+@lru_cache(maxsize=256)
+def _marks(text: str) -> frozenset[Mark]:
+    return frozenset(map(Mark, text.split()))
+
+
+def _record(row: Row[Any]) -> Record:
+    task, value_type, version, source, run, judge_model, ppm, text, reason, level, *rest = row[
+        len(subjects.COLUMNS) :
+    ]
+    fingerprint, request_key, marks, sample_rate, confidence, disagreement, tokens, cost, subject_id, _ = rest
+    return Record(
+        subjects.subject_from(row), task, ValueType(value_type), version, Source(source), run, ppm, text,
+        reason, level, judge_model, fingerprint, request_key, _marks(marks), sample_rate, confidence,
+        disagreement, tokens, cost, subject_id,
+    )  # fmt: skip
+
+
+def of_subject(connection: Connection, subject_id: int) -> list[Record]:
+    query = _WHOLE.where(records.c.subject_id == subject_id).order_by(records.c.id)
+    return [_record(row) for row in connection.execute(query)]
+
+
+def _equal(table: Any, query: RecordQuery, **columns: str) -> list[ColumnElement[bool]]:
+    wanted = {column: getattr(query, field) for field, column in columns.items()}
+    return [table.c[column] == value for column, value in wanted.items() if value is not None]
+
+
+def series_conditions(query: RecordQuery) -> list[ColumnElement[bool]]:
+    shared = ("task", "evaluator_version", "judge_model", "value_type", "source", "run")
+    conditions = _equal(series, query, **{name: name for name in shared})
+    for column in series.c["service", "provider", "model"]:
+        if (name := getattr(query, column.name)) is not None:
+            # An OAP's ids hold only the start of a long name.
+            conditions.append(func.substr(column, 1, MAX_NAME_LENGTH) == name[:MAX_NAME_LENGTH])
+    if query.trace_types is not None:
+        conditions.append(series.c.trace_type.in_(sorted(query.trace_types)))
+    if query.traffic_only:
+        conditions += [series.c.run.in_([LIVE, BACKFILL]), series.c.source.in_([Source.JUDGE, Source.CHECK])]
+    return conditions
+
+
+def _matching_ids(query: RecordQuery) -> Select[Any]:
+    """Reads indexes alone, so that skipping many rows to fill a page stays cheap."""
+    conditions = _equal(records, query, level="level")
+    for column, low, high in (
+        (records.c.end_ms, query.start_ms, query.end_ms),
+        (records.c.ppm, query.min_ppm, query.max_ppm),
+    ):
+        conditions += [column >= low] if low is not None else []
+        conditions += [column <= high] if high is not None else []
+    if query.applies is not None:
+        valued = records.c.ppm.is_not(None) | records.c.text.is_not(None)
+        conditions.append(valued if query.applies else ~valued)
+
+    same = {name: name for name in ("trace_id", "segment_id", "span_index", "span_id", "prompt_version")}
+    of_subjects = _equal(subject_table, query, session="session_id", user="user_id", **same)
+    if of_subjects:
+        conditions.append(records.c.subject_id.in_(select(subject_table.c.id).where(*of_subjects)))
+    if (of_series := series_conditions(query)) or query.by_score:
+        # With a few subjects named, adding 0 keeps the planner from walking a whole series instead.
+        narrow = query.trace_id or query.session or query.user
+        series_id = records.c.series_id + 0 if narrow else records.c.series_id
+        conditions.append(series_id.in_(select(series.c.id).where(*of_series)))
+
+    order = [records.c.ppm] * query.by_score + [records.c.end_ms, records.c.id]
+    return (
+        select(records.c.id)
+        .where(*conditions)
+        .order_by(*(column if query.ascending else column.desc() for column in order))
+        .limit(query.limit)
+        .offset(query.offset or None)
+    )
+
+
+def stream(connection: Connection, query: RecordQuery) -> Iterator[Record]:
+    """Any number of records, in flat memory."""
+    found = connection.execute(_matching_ids(query), execution_options={"yield_per": 500})
+    for ids in found.scalars().partitions():
+        rows = {row[-1]: row for row in connection.execute(_BY_IDS, {"ids": ids}).all()}
+        yield from (_record(rows[at]) for at in ids if at in rows)
+
+
+def find(connection: Connection, query: RecordQuery) -> list[Record]:
+    return list(stream(connection, query))

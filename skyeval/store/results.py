@@ -1,0 +1,92 @@
+"""Ends jobs: their records, outbox rows and attempts commit together with the end of the job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from skyeval.model import Attempt, Call, Evaluator, Frozen, Job, Record
+from skyeval.store import attempts, evaluators, outbox, queue, records, subjects, tallies
+from skyeval.store.queue import Lease
+from skyeval.store.sql import now_ms
+from skyeval.store.tallies import Tally
+
+
+class Result(Frozen, frozen=True):
+    """What came of a job. The evaluators in `left` are tried again at `retry_ms`, or else end unscored."""
+
+    records: tuple[Record, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    left: tuple[Evaluator, ...] = ()
+    reason: str = ""
+    detail: str = ""
+    retry_ms: int | None = None
+    uses_try: bool = False
+    wakes_checks: bool = False  # an overall score may be waiting for this job
+
+
+class Direct(Frozen, frozen=True):
+    """A call that was judged while its sender waited, and so never stood in the queue."""
+
+    call: Call
+    results: tuple[tuple[Job, Result], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    channels: outbox.Channels
+
+    def finish(self, connection: Connection, finished: Sequence[tuple[Lease, Result]]) -> list[bool]:
+        """Say for each whether its lease still held. Nothing is written for one that did not."""
+        now = now_ms()
+        rows = queue.take(connection, [lease for lease, _ in finished])
+        held = [(lease, result) for lease, result in finished if lease.token in rows]
+        again, ended = [], []
+        for lease, result in held:
+            if result.left:
+                row, left = rows[lease.token], {"versions": " ".join(one.version for one in result.left)}
+                if result.retry_ms is None:
+                    ended.append(queue.unscored_row(row, result.reason, result.detail, now) | left)
+                else:
+                    waiting = {"due_ms": result.retry_ms, "token": None, "problem": result.detail}
+                    again.append(row._asdict() | left | waiting | {"tries": row.tries + result.uses_try})
+        queue.put(connection, again)
+        queue.put_unscored(connection, ended)
+        if waking := [lease.subject_id for lease, result in held if result.wakes_checks]:
+            queue.wake_checks(connection, waking)
+        self._keep(connection, [(lease.subject_id, lease.call, lease.job, result) for lease, result in held])
+        return [lease.token in rows for lease, _ in finished]
+
+    def save(self, connection: Connection, judged: Sequence[Direct]) -> list[int]:
+        """Give each call's subject id."""
+        now = now_ms()
+        new = subjects.insert(connection, [(one.call.subject, None) for one in judged], now)
+        fresh = {at: subjects.encode(one.call.content) for one, at in zip(judged, new, strict=True) if at}
+        subjects.put_contents(connection, fresh)
+        ids = [
+            at or subjects.id_of(connection, one.call.subject) for one, at in zip(judged, new, strict=True)
+        ]
+        entries = [(at, one.call, *pair) for one, at in zip(judged, ids, strict=True) for pair in one.results]
+        evaluators.keep(connection, (one for _, _, job, _ in entries for one in job.evaluators))
+        for _, call, _, result in entries:
+            if result.left:
+                tallies.add(connection, Tally.NOT_EVALUATED, call.subject.service, result.reason)
+        self._keep(connection, entries)
+        return ids
+
+    def submit(self, connection: Connection, record: Record) -> None:
+        """A label, feedback or an outside score for a stored subject. It replaces the sender's earlier one."""
+        records.replace(connection, record)
+        outbox.post(connection, [record], self.channels)
+
+    def _keep(self, connection: Connection, entries: Sequence[tuple[int, Call, Job, Result]]) -> None:
+        made, scored = [], []
+        for subject_id, call, job, result in entries:
+            service = call.subject.service
+            made += [(subject_id, service, attempt) for attempt in result.attempts]
+            scored += [replace(record, subject_id=subject_id) for record in result.records]
+            if result.records:
+                tallies.add(connection, Tally.EVALUATED, service, job.lane)
+        attempts.add(connection, made)
+        outbox.post(connection, records.add(connection, scored), self.channels)

@@ -1,0 +1,92 @@
+"""Keeps the store within its age and size. Each call does one small step, so that ingest never waits long."""
+
+from typing import Any
+
+from sqlalchemy import Column, Connection, delete, exists, func, select, text, update
+
+from skyeval.store.schema import (
+    attempts,
+    contents,
+    fragments,
+    jobs,
+    memory,
+    metadata,
+    spending,
+    subjects,
+    tallies,
+    thinning,
+    unscored,
+)
+from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS
+from skyeval.store.tallies import Tally
+
+STEP = 500
+_FRAGMENT_LIFE_MS = HOUR_MS
+_SAMPLED_BYTES = 20e6
+_INDEX_ALLOWANCE = 1.4
+
+
+def oldest(connection: Connection, with_content: bool, before_ms: int | None, most: int = STEP) -> list[int]:
+    """The oldest subjects that no job waits for."""
+    key = contents.c.subject_id if with_content else subjects.c.id
+    ages = select(key, subjects.c.received_ms).order_by(key)
+    ages = ages.join_from(contents, subjects) if with_content else ages
+    first = connection.execute(ages.limit(1)).first()
+    if first is None or (before_ms is not None and first.received_ms >= before_ms):
+        return []  # the usual case, which is spared a walk through the backlog
+    idle = connection.execute(ages.where(~exists().where(jobs.c.subject_id == key)).limit(most))
+    return [at for at, received_ms in idle if before_ms is None or received_ms < before_ms]
+
+
+def drop_contents(connection: Connection, ids: list[int]) -> None:
+    connection.execute(delete(contents).where(contents.c.subject_id.in_(ids)))
+    connection.execute(update(attempts).where(attempts.c.subject_id.in_(ids)).values(prompt="", reply=""))
+    connection.execute(update(unscored).where(unscored.c.subject_id.in_(ids)).values(variables=None))
+
+
+def drop_transients(connection: Connection, now_ms: int) -> int:
+    """Cached verdicts past their expiry, and log records whose span never came. Give how many went."""
+
+    def drop(key: Column[Any], moment: Column[Any], before_ms: int, order: Column[Any]) -> int:
+        first = select(key).order_by(order).limit(STEP)
+        return connection.execute(delete(key.table).where(key.in_(first), moment < before_ms)).rowcount
+
+    return drop(memory.c.key, memory.c.expires_ms, now_ms, memory.c.expires_ms) + drop(
+        fragments.c.id, fragments.c.received_ms, now_ms - _FRAGMENT_LIFE_MS, fragments.c.id
+    )
+
+
+def drop_counts(connection: Connection, before_ms: int, now_ms: int) -> None:
+    # Thinning needs today's counts however short retention is, and a job may wait a day.
+    working_ms = now_ms - 2 * DAY_MS
+    for name in set(Tally) - {Tally.LEVEL}:
+        limit_ms = working_ms if name is Tally.DEMAND else min(before_ms, working_ms)
+        connection.execute(delete(tallies).where(tallies.c.name == name.value, tallies.c.at_ms < limit_ms))
+    connection.execute(delete(thinning).where(thinning.c.minute < working_ms // MINUTE_MS))
+    connection.execute(delete(spending).where(spending.c.day < min(before_ms, working_ms) // DAY_MS))
+
+
+def used_bytes(connection: Connection) -> int:
+    """What the live rows take. Neither engine gives freed space back, but both use it again."""
+    if connection.dialect.name == "sqlite":
+        pages = "SELECT (page_count - freelist_count) * page_size"
+        return int(
+            connection.scalar(
+                text(f"{pages} FROM pragma_page_count, pragma_freelist_count, pragma_page_size")
+            )
+        )
+    total = 0.0
+    for name in metadata.tables:
+        share = min(1.0, _SAMPLED_BYTES / max(1, connection.scalar(select(func.pg_table_size(name))) or 0))
+        sample = text(f'SELECT sum(pg_column_size(t.*)) FROM "{name}" t TABLESAMPLE SYSTEM ({share * 100})')
+        total += (connection.scalar(sample) or 0) / share
+    return int(total * _INDEX_ALLOWANCE)
+
+
+def excess_subjects(connection: Connection, max_bytes: int) -> int:
+    """About how many subjects must go for the store to fit, with a twentieth to spare."""
+    used = used_bytes(connection)
+    if used <= max_bytes:
+        return 0
+    count = connection.execute(select(func.count()).select_from(subjects)).scalar_one()
+    return int(count * (1 - 0.95 * max_bytes / used)) + 1

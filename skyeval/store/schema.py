@@ -1,0 +1,239 @@
+"""The core tables, the same on SQLite and PostgreSQL. Any change here needs a migration.
+
+Whatever belongs to a subject refers to it with `owned_by_subject`, so erasing a subject erases all of it.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pkey",
+        "uq": "%(table_name)s_unique",
+        "fk": "%(table_name)s_%(column_0_name)s_fkey",
+    }
+)
+
+# SQLite numbers rows by itself only in a column declared INTEGER, which has 64 bits there.
+Id = BigInteger().with_variant(Integer, "sqlite")
+
+
+def required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def owned_by_subject(**options: Any) -> Column[int]:
+    return Column("subject_id", Id, ForeignKey("subjects.id", ondelete="CASCADE"), nullable=False, **options)
+
+
+def partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+subjects = Table(
+    "subjects",
+    metadata,
+    Column("id", Id, primary_key=True),
+    *required(Text, "trace_id", "key", "trace_type", "kind", "service", "instance", "endpoint"),
+    *required(Text, "provider", "model", "request_model", "operation", "prompt_version"),
+    *required(BigInteger, "start_ms", "end_ms", "received_ms"),
+    Column("segment_id", Text),
+    Column("span_index", BigInteger),
+    Column("span_id", Text),
+    Column("session_id", Text),
+    Column("user_id", Text),
+    Column("skip_reason", Text),
+    UniqueConstraint("trace_id", "key"),
+    partial_index("subjects_by_session", "session_id", where="session_id IS NOT NULL"),
+    partial_index("subjects_by_user", "user_id", where="user_id IS NOT NULL"),
+    sqlite_autoincrement=True,  # ids appear in links, so one is never used again
+)
+
+contents = Table(
+    "contents",
+    metadata,
+    owned_by_subject(primary_key=True, autoincrement=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+evaluators = Table(
+    "evaluators",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("definition", LargeBinary, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+)
+
+
+def _job_columns() -> list[Column[Any]]:
+    return [
+        Column("id", Id, primary_key=True),
+        owned_by_subject(),
+        *required(Text, "lane", "service", "run", "versions"),  # evaluator versions, space-separated
+        *required(BigInteger, "priority", "size", "created_ms"),
+        Column("sample_rate", Double, nullable=False),
+        Column("variables", LargeBinary),
+    ]
+
+
+# A job is ready while due_ms is null. Otherwise it is leased, or waiting for a retry, until then.
+jobs = Table(
+    "jobs",
+    metadata,
+    *_job_columns(),
+    Column("tries", Integer, nullable=False),
+    Column("due_ms", BigInteger),
+    Column("token", BigInteger),
+    Column("problem", Text),
+    partial_index("jobs_ready", "lane", "priority", "service", "id", where="due_ms IS NULL"),
+    partial_index("jobs_due", "due_ms", where="due_ms IS NOT NULL"),
+    Index("jobs_by_subject", "subject_id"),
+)
+
+# Jobs, or the parts of them, that ended without a verdict.
+unscored = Table(
+    "unscored",
+    metadata,
+    *_job_columns(),
+    *required(Text, "reason", "detail"),
+    Index("unscored_by_subject", "subject_id"),
+)
+
+prompts = Table(
+    "prompts",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),  # a hash of the text
+    Column("instructions", Text, nullable=False),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    owned_by_subject(),
+    *required(Text, "judge", "model", "problem", "request_key"),
+    *required(BigInteger, "started_ms", "latency_ms", "input_tokens", "output_tokens", "prompt_id"),
+    Column("cost", Double),
+    *required(Text, "prompt", "reply"),  # emptied when the content expires
+    Index("attempts_by_subject", "subject_id"),
+    Index("attempts_by_time", "started_ms", "latency_ms"),
+)
+
+# What many records share. Filters pick series here, and then records by index.
+series = Table(
+    "series",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),  # a hash of the other columns
+    *required(Text, "service", "provider", "model", "trace_type", "task", "evaluator_version"),
+    *required(Text, "value_type", "source", "run", "judge_model"),
+)
+
+records = Table(
+    "records",
+    metadata,
+    Column("id", Id, primary_key=True),
+    owned_by_subject(),
+    Column("slot", BigInteger, nullable=False),  # a hash of task, evaluator version, source and run
+    *required(BigInteger, "series_id", "end_ms", "tokens"),
+    Column("ppm", Integer),
+    *required(Text, "level", "marks", "fingerprint", "request_key"),
+    Column("sample_rate", Double, nullable=False),
+    Column("cost", Double),
+    Column("confidence", Double),
+    Column("disagreement", Double),
+    Column("text", Text),
+    Column("reason", Text, nullable=False),
+    UniqueConstraint("subject_id", "slot"),
+    Index("records_by_time", "end_ms", "id", "series_id", "ppm", "level"),
+    Index("records_by_series", "series_id", "end_ms", "id", "ppm", "level"),
+    Index("records_by_score", "series_id", "ppm", "end_ms", "id", "level"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("channel", Text, nullable=False),
+    *required(BigInteger, "due_ms", "count", "size"),
+    Column("records", LargeBinary, nullable=False),
+    Index("outbox_by_channel", "channel", "id"),
+    sqlite_autoincrement=True,  # a late acknowledgement must not hit a newer row
+)
+
+fragments = Table(
+    "fragments",
+    metadata,
+    Column("id", Id, primary_key=True),
+    *required(Text, "trace_id", "span_id"),
+    *required(BigInteger, "digest", "time_ns", "received_ms"),
+    Column("content", LargeBinary, nullable=False),
+    UniqueConstraint("trace_id", "span_id", "digest"),
+)
+
+# Traces and sessions waiting to go quiet, and spans waiting for their log records.
+gatherings = Table(
+    "gatherings",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("due_ms", BigInteger, nullable=False),
+    Index("gatherings_due", "due_ms"),
+)
+
+memory = Table(
+    "memory",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", LargeBinary, nullable=False),
+    Column("expires_ms", BigInteger, nullable=False),
+    Index("memory_by_expiry", "expires_ms"),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("at_ms", BigInteger, primary_key=True),
+    Column("service", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    Column("value", Double, nullable=False),
+)
+
+spending = Table(
+    "spending",
+    metadata,
+    Column("day", Integer, primary_key=True, autoincrement=False),  # UTC days since 1970
+    *required(BigInteger, "tokens", "reserved_tokens"),
+    *required(Double, "cost", "reserved_cost"),
+)
+
+# When each of a judge's rate limits next has room.
+paces = Table(
+    "paces",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("free_ms", Double, nullable=False),
+)
+
+thinning = Table(
+    "thinning",
+    metadata,
+    Column("minute", BigInteger, primary_key=True, autoincrement=False),
+    Column("model", Text, primary_key=True),
+    Column("rate", Double, nullable=False),
+)

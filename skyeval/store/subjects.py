@@ -1,0 +1,150 @@
+"""Subjects and their content, as rows and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, select
+
+from skyeval.model import Call, Content, Frozen, Kind, Reason, SpanRef, Subject, TraceType
+from skyeval.store.schema import contents, subjects
+from skyeval.store.sql import Upsert
+
+_content_decoder = msgspec.msgpack.Decoder(Content)
+decode_content = _content_decoder.decode
+encode = msgspec.msgpack.encode
+
+# A call that was turned away for one of these reasons is taken when it comes again, or is completed.
+_NOT_FINAL = (Reason.PIPELINE_CAPACITY, Reason.AWAITING_CONTENT, Reason.INCOMPLETE_SPAN)
+
+COLUMNS = subjects.c[
+    "trace_type", "trace_id", "segment_id", "span_index", "span_id",
+    "service", "end_ms", "kind", "start_ms", "instance", "endpoint", "provider", "model",
+    "request_model", "operation", "session_id", "user_id", "prompt_version",
+]  # fmt: skip
+_TRACE_TYPES = {member.value: member for member in TraceType}
+_KINDS = {member.value: member for member in Kind}
+
+
+def subject_from(row: Sequence[Any]) -> Subject:
+    """From a row that starts with COLUMNS."""
+    ref = SpanRef(_TRACE_TYPES[row[0]], *row[1:5])
+    return Subject(ref, row[5], row[6], _KINDS[row[7]], *row[8:15], row[15] or "", row[16] or "", row[17])  # type: ignore[call-arg]
+
+
+def _row(subject: Subject, reason: Reason | None, now_ms: int) -> dict[str, Any]:
+    ref = subject.ref
+    return {
+        "trace_id": ref.trace_id,
+        "key": subject.key,
+        "trace_type": ref.type.value,
+        "segment_id": ref.segment_id,
+        "span_index": ref.span_index,
+        "span_id": ref.span_id,
+        "kind": subject.kind.value,
+        "service": subject.service,
+        "instance": subject.instance,
+        "endpoint": subject.endpoint,
+        "provider": subject.provider,
+        "model": subject.model,
+        "request_model": subject.request_model,
+        "operation": subject.operation,
+        "prompt_version": subject.prompt_version,
+        "session_id": subject.session or None,
+        "user_id": subject.user or None,
+        "start_ms": subject.start_ms,
+        "end_ms": subject.end_ms,
+        "received_ms": now_ms,
+        "skip_reason": reason and reason.value,
+    }
+
+
+def _insert_or_reconsider(new: Any) -> Any:
+    was, now = subjects.c.skip_reason, new.excluded.skip_reason
+    not_final = (was == _NOT_FINAL[0].value) | (was == _NOT_FINAL[1].value) | (was == _NOT_FINAL[2].value)
+    improves = now.is_(None) | ((now != was) & (now != Reason.AWAITING_CONTENT.value))
+    return new.on_conflict_do_update(
+        index_elements=["trace_id", "key"], set_={"skip_reason": now}, where=not_final & improves
+    ).returning(subjects.c.trace_id, subjects.c.key, subjects.c.id)
+
+
+_INSERT = Upsert(subjects, _insert_or_reconsider)
+_PUT_CONTENT = Upsert.replacing(contents)
+
+
+def insert(
+    connection: Connection, entries: Sequence[tuple[Subject, Reason | None]], now_ms: int
+) -> list[int | None]:
+    """Give each subject's id, or None for one that is here already."""
+    keys = [(subject.ref.trace_id, subject.key) for subject, _ in entries]
+    first: dict[tuple[str, str], int] = {}
+    for position, key in enumerate(keys):
+        if key not in first or (entries[first[key]][1] in _NOT_FINAL and entries[position][1] is None):
+            first[key] = position
+    rows = [_row(*entries[position], now_ms) for position in first.values()]
+    ids: list[int | None] = [None] * len(entries)
+    for trace_id, key, subject_id in _INSERT(connection, rows):
+        ids[first[trace_id, key]] = subject_id
+    return ids
+
+
+def id_of(connection: Connection, subject: Subject) -> int:
+    same = subjects.c.trace_id == subject.ref.trace_id, subjects.c.key == subject.key
+    return int(connection.execute(select(subjects.c.id).where(*same)).scalar_one())
+
+
+def put_contents(connection: Connection, encoded: dict[int, bytes]) -> None:
+    _PUT_CONTENT(connection, [{"subject_id": at, "content": content} for at, content in encoded.items()])
+
+
+class Stored(Frozen, frozen=True):
+    id: int
+    subject: Subject
+    content: Content | None  # None where it was not kept, or has expired
+    skip_reason: Reason | None
+    received_ms: int
+
+    @property
+    def call(self) -> Call | None:
+        return None if self.content is None else Call(self.subject, self.content)
+
+
+_SELECT = select(
+    *COLUMNS, subjects.c.id, contents.c.content, subjects.c.skip_reason, subjects.c.received_ms
+).outerjoin_from(subjects, contents)
+
+
+def find(
+    connection: Connection,
+    *conditions: ColumnElement[bool],
+    limit: int | None = None,
+    newest_first: bool = False,
+) -> list[Stored]:
+    order = subjects.c.id.desc() if newest_first else subjects.c.id
+    return [
+        Stored(
+            row.id,
+            subject_from(row),
+            row.content and decode_content(row.content),
+            row.skip_reason and Reason(row.skip_reason),
+            row.received_ms,
+        )
+        for row in connection.execute(_SELECT.where(*conditions).order_by(order).limit(limit))
+    ]
+
+
+def get(connection: Connection, subject_id: int) -> Stored | None:
+    return next(iter(find(connection, subjects.c.id == subject_id)), None)
+
+
+def of_trace(connection: Connection, trace_id: str, limit: int | None = None) -> list[Stored]:
+    return find(connection, subjects.c.trace_id == trace_id, limit=limit)
+
+
+def of_span(connection: Connection, trace_id: str, key: str) -> Stored | None:
+    return next(iter(find(connection, subjects.c.trace_id == trace_id, subjects.c.key == key)), None)
+
+
+def of_session(connection: Connection, session: str, limit: int) -> list[Stored]:
+    """Its latest calls, oldest first."""
+    return find(connection, subjects.c.session_id == session, limit=limit, newest_first=True)[::-1]
