@@ -1,4 +1,4 @@
-"""The body of an HTTP request, within the limits."""
+"""What every HTTP receiver takes from a request: its token, its media type and its body, within the limits."""
 
 import asyncio
 import zlib
@@ -7,8 +7,27 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from skyeval.receivers.limits import BODY_SECONDS, MAX_BODY_BYTES, Refusal
+from skyeval.receivers.relay import TOKEN_KEY, Relay
 
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
 _MAX_GZIP_MEMBERS = 1000
+
+
+def admitted_token(request: web.Request, relay: Relay) -> str:
+    """The token to pass on to the OAP, or a Refusal if skyeval itself wants another."""
+    token = request.headers.get(TOKEN_KEY, "")
+    if not (token.isascii() and token.isprintable() and relay.admits(token)):
+        raise Refusal(401, "bad_token", f"Send the value of SW_AUTHENTICATION in the header `{TOKEN_KEY}`.")
+    return token
+
+
+def media_type(request: web.Request) -> str:
+    """Insisting on one also keeps out web pages, which may post text and forms to any address."""
+    if request.content_type == JSON:
+        return JSON
+    if request.content_type in (PROTOBUF, "application/protobuf"):
+        return PROTOBUF
+    raise Refusal(415, "unsupported_type", f"Set Content-Type to {JSON} or {PROTOBUF}.")
 
 
 async def read_body(request: web.Request) -> bytes:

@@ -29,3 +29,4 @@ class Span(Frozen, frozen=True):
     skip_analysis: bool = False
     resource: dict[str, str] = {}  # as `dialects.plain_attributes` gives them
     events: tuple[Event, ...] = ()
+    entry: bool = False  # it serves a request or consumes a message

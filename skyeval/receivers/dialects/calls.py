@@ -72,6 +72,8 @@ def arrival_of(span: Span, reading: Reading) -> Arrival | None:
         return Skipped(subject, kind)
     if kind is not Kind.LLM:
         return None if span.skip_analysis else Call(subject, content_of(reading, attributes))
+    if "skyeval.judge" in attributes:
+        return Skipped(subject, Reason.OWN_JUDGE_CALL)
     if span.skip_analysis:
         return Skipped(subject, Reason.SKIP_ANALYSIS)
     if span.failed or attributes.get("error.type"):
@@ -82,7 +84,7 @@ def arrival_of(span: Span, reading: Reading) -> Arrival | None:
         reading.finish_reason = name_of(reasons.partition(",")[0].strip("[]()\"' "))
     answered = bool(reading.output) or Mark.OUTPUT_TRUNCATED in reading.marks
     if span.ref.type is TraceType.SKYWALKING_NATIVE:
-        if not answered or not (reading.input or attributes_hold_input(span)):
+        if not answered or not (reading.input or _input_was_sent(span)):
             return Skipped(subject, Reason.INCOMPLETE_SPAN)
     elif not answered:
         return Unjoined(Call(subject, content_of(reading, attributes)))
@@ -93,7 +95,7 @@ def arrival_of(span: Span, reading: Reading) -> Arrival | None:
     return Call(subject, content_of(reading, attributes))
 
 
-def attributes_hold_input(span: Span) -> bool:
+def _input_was_sent(span: Span) -> bool:
     return str(span.attributes.get("gen_ai.input.messages", "")).strip() not in ("", "[]")
 
 

@@ -1,0 +1,142 @@
+"""What OTLP and Zipkin share, in either encoding: reading only the spans that matter, one at a time."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from google.protobuf.message import DecodeError
+from msgspec.structs import replace
+
+from skyeval.metrics import BAD_INPUT
+from skyeval.model import Arrival
+from skyeval.receivers.dialects import UNREADABLE, mentions_genai, read_spans
+from skyeval.receivers.dialects.text import mend_json
+from skyeval.receivers.limits import MAX_NESTING, Refusal
+from skyeval.receivers.span import Span
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+BROKEN = (*UNREADABLE, DecodeError)
+UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's name for it
+_THREAD_BYTES = 2**19
+
+
+class Batch:
+    """One request's arrivals, and how many of its items could not be read."""
+
+    def __init__(self, receiver: str) -> None:
+        self.arrivals: list[Arrival] = []
+        self.rejected = 0
+        self._receiver = receiver
+
+    def each(self, read: Callable[[T], U | None], items: Iterable[T]) -> list[U]:
+        results = []
+        for item in items:
+            try:
+                if (result := read(item)) is not None:
+                    results.append(result)
+            except BROKEN:
+                self.rejected += 1
+                BAD_INPUT.labels(self._receiver, "unreadable_span").inc()
+        return results
+
+    def add_spans(self, found: list[Span], lookup: Callable[[str], Span | None]) -> None:
+        """`lookup` gives any span of the request by its id, and need not read its attributes."""
+        known: dict[tuple[str, str], Span | None] = {(s.ref.trace_id, s.ref.span_key): s for s in found}
+        between: list[Span] = []
+        named = []
+        for span in found:
+            trace_id, top = span.ref.trace_id, span
+            for _ in range(MAX_NESTING):
+                if top.entry or not top.parent_key:
+                    break
+                if (key := (trace_id, top.parent_key)) not in known:
+                    known[key] = parent = _find(lookup, *key)
+                    if parent and parent.parent_key:
+                        between.append(parent)
+                if (parent := known[key]) is None:
+                    break
+                top = parent
+            reached = top.entry or (top is not span and not top.parent_key)
+            named.append(replace(span, endpoint=top.name) if reached else span)
+        self.arrivals += read_spans(named + between)
+
+
+def _find(lookup: Callable[[str], Span | None], trace_id: str, span_id: str) -> Span | None:
+    try:
+        span = lookup(span_id)
+    except BROKEN:
+        return None
+    return span if span and span.ref.trace_id == trace_id and span.ref.span_id == span_id else None
+
+
+class Pairs(dict[bytes, tuple[str, Any]]):
+    """Decodes attributes, and remembers the short ones: most repeat from span to span."""
+
+    def __init__(self, decode: Callable[[bytes], tuple[str, Any]]) -> None:
+        self._decode = decode
+
+    def __missing__(self, raw: bytes) -> tuple[str, Any]:
+        pair = self._decode(raw)
+        if len(raw) <= 100:
+            if len(self) >= 4096:
+                self.clear()
+            self[raw] = pair
+        return pair
+
+    def read(self, encoded: Iterable[bytes]) -> dict[str, Any]:
+        return dict(map(self.__getitem__, encoded))
+
+
+def decode_json(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw) -> T:
+    try:
+        return decoder.decode(data)
+    except msgspec.ValidationError:
+        raise
+    except ValueError:
+        return decoder.decode(mend_json(bytes(data)))
+
+
+def hex_id(sent: object, *lengths: int) -> str:
+    """An id as lower-case hex, from its bytes or its hex."""
+    raw = bytes.fromhex(sent) if isinstance(sent, str) else sent
+    if not isinstance(raw, bytes) or len(raw) not in lengths or not any(raw):
+        raise ValueError("not an id")
+    return raw.hex()
+
+
+async def parse(work: Callable[[bytes], T], body: bytes, expected: str, slow: bool = False) -> T:
+    """Run a parser or raise Refusal. A large body takes turns with the event loop."""
+    try:
+        small = len(body) < (_THREAD_BYTES // 32 if slow else _THREAD_BYTES)
+        return work(body) if small else await asyncio.to_thread(work, body)
+    except RecursionError:
+        raise Refusal(400, "too_deep", f"Values may be nested {MAX_NESTING} deep.") from None
+    except BROKEN as error:
+        detail = f": {error}" if isinstance(error, msgspec.DecodeError) else ""
+        raise Refusal(400, "malformed", f"The body is not {expected}{detail}.") from None
+
+
+def json_lookup(items: list[bytes], key: str, read: Callable[[bytes], Span]) -> Callable[[str], Span | None]:
+    """Finds a span among JSON objects by the id under `key`, without decoding the others."""
+    search = re.compile(rf'"{key}"\s*:\s*"([^"]*)'.encode()).search
+
+    @cache
+    def by_id() -> dict[bytes, bytes]:
+        return {found[1].lower(): raw for raw in items if (found := search(raw))}
+
+    return lambda span_id: read(raw) if (raw := by_id().get(span_id.encode())) else None
+
+
+def stripped(items: Iterable[bytes], strip: Callable[[bytes], bytes]) -> list[bytes]:
+    """An item that cannot be read may hold a conversation, so it is left out."""
+    kept = []
+    for raw in items:
+        with suppress(*BROKEN):
+            kept.append(strip(raw) if mentions_genai(raw) else raw)
+    return kept

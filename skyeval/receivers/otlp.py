@@ -1,0 +1,150 @@
+"""OTLP over gRPC and HTTP. Both are relayed over gRPC, which every OAP takes."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+import grpc
+from aiohttp import web
+from google.protobuf.message import DecodeError
+
+from skyeval.metrics import BAD_INPUT
+from skyeval.model import Frozen
+from skyeval.ports import Sink
+from skyeval.protocol.otlp_pb2 import OtlpError, OtlpReply
+from skyeval.receivers import otlp_json, otlp_protobuf
+from skyeval.receivers.batch import Batch, parse
+from skyeval.receivers.body import JSON, PROTOBUF, admitted_token, media_type, read_body
+from skyeval.receivers.limits import Refusal
+from skyeval.receivers.relay import TOKEN_KEY, Context, Metadata, Relay, Reply
+from skyeval.settings.environment import Settings
+
+_HTTP_STATUS = {
+    grpc.StatusCode.INVALID_ARGUMENT: 400,
+    grpc.StatusCode.UNAUTHENTICATED: 401,
+    grpc.StatusCode.PERMISSION_DENIED: 403,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: 429,
+    grpc.StatusCode.UNIMPLEMENTED: 501,
+    grpc.StatusCode.UNAVAILABLE: 503,
+    grpc.StatusCode.CANCELLED: 503,
+    grpc.StatusCode.DEADLINE_EXCEEDED: 504,
+}
+
+
+class Signal(Frozen, frozen=True):
+    name: str  # as in the names of its package and service
+    path: str
+    rejected_key: str
+    readers: dict[str, Callable[[bytes], Batch]] = {}  # by media type
+    strip: Callable[[bytes], bytes] | None = None
+
+    @property
+    def service(self) -> str:
+        return f"opentelemetry.proto.collector.{self.name}.v1.{self.name.title()}Service"
+
+    def from_json(self, body: bytes) -> tuple[bytes, int]:
+        module = import_module(f"opentelemetry.proto.collector.{self.name}.v1.{self.name}_service_pb2")
+        return otlp_json.to_protobuf(getattr(module, f"Export{self.name.title()}ServiceRequest")(), body)
+
+
+TRACES = Signal(
+    "trace",
+    "/v1/traces",
+    "rejectedSpans",
+    {PROTOBUF: otlp_protobuf.read_traces, JSON: otlp_json.read_traces},
+    otlp_protobuf.strip_traces,
+)
+LOGS = Signal(
+    "logs",
+    "/v1/logs",
+    "rejectedLogRecords",
+    {PROTOBUF: otlp_protobuf.read_logs, JSON: otlp_json.read_logs},
+    otlp_protobuf.strip_logs,
+)
+METRICS = Signal("metrics", "/v1/metrics", "rejectedDataPoints")  # an SDK sends all three to one address
+
+
+class OtlpReceiver:
+    def __init__(self, settings: Settings, sink: Sink | None, relay: Relay) -> None:
+        self._sink, self._relay, self._strip = sink, relay, settings.relay_strip_content
+
+    async def _export(
+        self, signal: Signal, encoding: str, body: bytes, metadata: Metadata, timeout: float | None = None
+    ) -> Reply:
+        expected = f"an OTLP export request in {encoding}"
+        batch = Batch("otlp")
+        if self._sink and signal.readers:
+            batch = await parse(signal.readers[encoding], body, expected)
+        rejected = batch.rejected
+        if self._relay.channel is not None:
+            rejected = 0  # what the OAP takes is not lost
+            if encoding == JSON:
+                body, rejected = await parse(signal.from_json, body, expected, slow=True)
+            if self._strip and signal.strip:
+                body = await parse(signal.strip, body, expected)
+        reply = await self._relay.send(f"/{signal.service}/Export", body, metadata, timeout)
+        if self._sink and batch.arrivals and not reply.refused:
+            await self._sink.offer(batch.arrivals)
+        if rejected and reply.ok and not reply.message:
+            problem = "Some items had a malformed id or value, or were nested too deep."
+            return Reply(OtlpReply(partial={"rejected": rejected, "message": problem}).SerializeToString())
+        return reply
+
+    async def over_grpc(self, signal: Signal, request: bytes, context: Context) -> bytes:
+        metadata = await self._relay.admit(context)
+        try:
+            reply = await self._export(signal, PROTOBUF, request, metadata, context.time_remaining())
+        except Refusal as refusal:
+            BAD_INPUT.labels("otlp", refusal.reason).inc()
+            reply = Reply(code=grpc.StatusCode.INVALID_ARGUMENT, details=str(refusal))
+        return await reply.answer(context)
+
+    async def over_http(self, signal: Signal, request: web.Request) -> web.Response:
+        encoding = JSON if request.content_type == JSON else PROTOBUF
+        try:
+            token = admitted_token(request, self._relay)
+            encoding = media_type(request)
+            metadata = ((TOKEN_KEY, token),) if token else ()
+            reply = await self._export(signal, encoding, await read_body(request), metadata)
+        except Refusal as refusal:
+            BAD_INPUT.labels("otlp", refusal.reason).inc()
+            return _failure(encoding, refusal.status, str(refusal))
+        if not reply.ok:
+            status = _HTTP_STATUS.get(reply.code, 500)
+            return _failure(encoding, status, f"The OAP answered {reply.code.name}: {reply.details}")
+        if encoding == PROTOBUF:
+            return web.Response(body=reply.message, content_type=PROTOBUF)
+        return web.json_response(_success_as_json(signal, reply.message))
+
+
+def otlp_handlers(settings: Settings, sink: Sink | None, relay: Relay) -> list[grpc.GenericRpcHandler]:
+    receiver = OtlpReceiver(settings, sink, relay)
+    return [
+        grpc.method_handlers_generic_handler(
+            signal.service,
+            {"Export": grpc.unary_unary_rpc_method_handler(partial(receiver.over_grpc, signal))},
+        )
+        for signal in (TRACES, LOGS)
+    ]
+
+
+def otlp_routes(settings: Settings, sink: Sink | None, relay: Relay) -> list[web.RouteDef]:
+    receiver = OtlpReceiver(settings, sink, relay)
+    return [web.post(signal.path, partial(receiver.over_http, signal)) for signal in (TRACES, LOGS, METRICS)]
+
+
+def _success_as_json(signal: Signal, message: bytes) -> dict[str, object]:
+    try:
+        part = OtlpReply.FromString(message).partial
+    except DecodeError:
+        return {}
+    told = {signal.rejected_key: str(part.rejected), "errorMessage": part.message}
+    return {"partialSuccess": told} if part.rejected or part.message else {}
+
+
+def _failure(encoding: str, status: int, message: str) -> web.Response:
+    if encoding == JSON:
+        return web.json_response({"message": message}, status=status)
+    return web.Response(
+        body=OtlpError(message=message).SerializeToString(), status=status, content_type=PROTOBUF
+    )

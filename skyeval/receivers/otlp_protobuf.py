@@ -1,0 +1,210 @@
+"""OTLP traces and logs in protobuf."""
+
+from collections.abc import Callable, MutableSequence
+from functools import cache, lru_cache, partial
+from typing import Any
+
+from skyeval.model import Arrival, SpanRef, TraceType
+from skyeval.protocol.otlp_pb2 import (
+    OtlpLevel,
+    OtlpLog,
+    OtlpPair,
+    OtlpRequest,
+    OtlpResource,
+    OtlpSpan,
+    OtlpValue,
+)
+from skyeval.receivers.batch import UNKNOWN_SERVICE, Batch, Pairs, hex_id, stripped
+from skyeval.receivers.dialects import holds_conversation, mentions_genai, plain_attributes, read_log
+from skyeval.receivers.limits import MAX_NESTING, check_count
+from skyeval.receivers.span import Attributes, Event, Span
+
+Resource = dict[str, str]
+
+ENTRY_KINDS = (2, 5)  # server and consumer
+STATUS_ERROR = 2
+_SPAN_ID = slice(20, 28)  # where encoders that keep the fields in order put it
+
+
+def make_span(
+    ids: tuple[Any, Any],
+    name: str,
+    times_ns: tuple[int, int],
+    attributes: Attributes,
+    resource: Resource,
+    **rest: Any,
+) -> Span:
+    return Span(
+        SpanRef(TraceType.OTLP, hex_id(ids[0], 16), span_id=hex_id(ids[1], 8)),
+        name,
+        resource.get("service.name") or UNKNOWN_SERVICE,
+        times_ns[0] // 1_000_000,
+        times_ns[1] // 1_000_000,
+        attributes,
+        resource.get("service.instance.id") or resource.get("host.name", ""),
+        resource=resource,
+        **rest,
+    )
+
+
+def log_arrival(ids: tuple[Any, Any], event: Event, time_ns: int, resource: Resource) -> Arrival | None:
+    """A record outside any span has nothing to join, and is no fault."""
+    if not ids[0] or not ids[1]:
+        return None
+    if not 0 <= time_ns < 2**63:
+        raise ValueError("not a time")
+    if not event.name:
+        event = Event(str(event.attributes.get("event.name")), event.attributes, event.body)
+    return read_log(make_span(ids, "", (time_ns, time_ns), event.attributes, resource), event, time_ns)
+
+
+def read_traces(body: bytes) -> Batch:
+    batch = Batch("otlp")
+    groups = _groups(body)
+    found: list[Span] = []
+    for owner, items in groups:
+        found += batch.each(partial(_span, owner), filter(mentions_genai, items))
+
+    @cache
+    def by_id() -> dict[bytes, bytes]:
+        return {raw[_SPAN_ID]: raw for _, items in groups for raw in items}
+
+    def lookup(span_id: str) -> Span | None:
+        raw = by_id().get(bytes.fromhex(span_id))
+        return _span(None, raw) if raw else None
+
+    batch.add_spans(found, lookup)
+    return batch
+
+
+def read_logs(body: bytes) -> Batch:
+    batch = Batch("otlp")
+    for owner, items in _groups(body):
+        batch.arrivals += batch.each(partial(_log, owner), filter(mentions_genai, items))
+    return batch
+
+
+def strip_traces(body: bytes) -> bytes:
+    return _rewrite(body, _stripped_span)
+
+
+def strip_logs(body: bytes) -> bytes:
+    return _rewrite(body, _stripped_log)
+
+
+def _groups(body: bytes) -> list[tuple[bytes, list[bytes]]]:
+    """Each resource with its items, all still encoded."""
+    groups, scopes, count = [], 0, 0
+    resources = OtlpRequest.FromString(body).groups
+    check_count(len(resources))
+    for group in map(OtlpLevel.FromString, resources):
+        check_count(scopes := scopes + len(group.members))
+        items: list[bytes] = []
+        for scope in map(OtlpLevel.FromString, group.members):
+            check_count(count := count + len(scope.members))
+            items += scope.members[:]
+        groups.append((group.owner, items))
+    return groups
+
+
+def _value(value: OtlpValue, depth: int = 0) -> Any:
+    if text := value.text:
+        return text.decode(errors="replace")
+    if depth > MAX_NESTING:
+        raise ValueError("nested too deep")
+    match value.WhichOneof("kind"):
+        case "items":
+            return [_value(item, depth + 1) for item in value.items.values]
+        case "pairs":
+            return {p.key.decode(errors="replace"): _value(p.value, depth + 1) for p in value.pairs.values}
+        case None:
+            return None
+        case "text":
+            return ""
+        case "data":
+            return b""  # only ever media, whose bytes are not kept
+        case kind:
+            return getattr(value, kind)
+
+
+def _pair(raw: bytes) -> tuple[str, Any]:
+    pair = OtlpPair.FromString(raw)
+    return pair.key.decode(errors="replace"), _value(pair.value)
+
+
+_attributes = Pairs(_pair).read
+
+
+@lru_cache(maxsize=1)
+def _resource(raw: bytes) -> Resource:
+    return plain_attributes(_attributes(OtlpResource.FromString(raw).attributes))
+
+
+def _span(resource: bytes | None, raw: bytes) -> Span:
+    """With no resource, only the span's place in its trace is read."""
+    span = OtlpSpan.FromString(raw)
+    ids, name = (span.trace_id, span.span_id), span.name.decode(errors="replace")
+    parent, entry = span.parent_id.hex() or None, span.kind in ENTRY_KINDS
+    if resource is None:
+        return make_span(ids, name, (0, 0), {}, {}, parent_key=parent, entry=entry)
+    events = span.events
+    return make_span(
+        ids,
+        name,
+        (span.start_ns, span.end_ns),
+        _attributes(span.attributes),
+        _resource(resource),
+        parent_key=parent,
+        entry=entry,
+        failed=span.status.code == STATUS_ERROR,
+        events=tuple(
+            Event(event.name.decode(errors="replace"), _attributes(event.attributes))
+            for event in events
+            if event.name.startswith(b"gen_ai.")
+        )
+        if events
+        else (),
+    )
+
+
+def _log(resource: bytes, raw: bytes) -> Arrival | None:
+    log = OtlpLog.FromString(raw)
+    event = Event(log.event_name.decode(errors="replace"), _attributes(log.attributes), _value(log.body))
+    return log_arrival(
+        (log.trace_id, log.span_id), event, log.time_ns or log.observed_ns, _resource(resource)
+    )
+
+
+def _rewrite(body: bytes, strip: Callable[[bytes], bytes]) -> bytes:
+    if not mentions_genai(body):
+        return body
+    request = OtlpRequest.FromString(body)
+    for at, group in enumerate(map(OtlpLevel.FromString, request.groups)):
+        for place, scope in enumerate(map(OtlpLevel.FromString, group.members)):
+            scope.members[:] = stripped(scope.members, strip)
+            group.members[place] = scope.SerializeToString()
+        request.groups[at] = group.SerializeToString()
+    return request.SerializeToString()
+
+
+def _strip(attributes: MutableSequence[bytes]) -> None:
+    keys = (OtlpPair.FromString(raw).key.decode(errors="replace") for raw in attributes)
+    attributes[:] = [raw for raw, key in zip(attributes, keys, strict=True) if not holds_conversation(key)]
+
+
+def _stripped_span(raw: bytes) -> bytes:
+    span = OtlpSpan.FromString(raw)
+    _strip(span.attributes)
+    for event in span.events:
+        if event.name.startswith(b"gen_ai."):
+            del event.attributes[:]
+    return span.SerializeToString()
+
+
+def _stripped_log(raw: bytes) -> bytes:
+    log = OtlpLog.FromString(raw)
+    name = log.event_name.decode(errors="replace") or str(_attributes(log.attributes).get("event.name"))
+    _strip(log.attributes)
+    if name.startswith("gen_ai."):
+        log.ClearField("body")
+    return log.SerializeToString()

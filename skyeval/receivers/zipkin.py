@@ -1,0 +1,77 @@
+"""Zipkin's v2 HTTP API."""
+
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
+from io import BytesIO
+
+import aiohttp
+from aiohttp import web
+
+from skyeval.metrics import BAD_INPUT
+from skyeval.oap.http import OapPort
+from skyeval.ports import Sink
+from skyeval.receivers import zipkin_spans
+from skyeval.receivers.batch import parse
+from skyeval.receivers.body import JSON, PROTOBUF, admitted_token, media_type, read_body
+from skyeval.receivers.limits import Refusal
+from skyeval.receivers.relay import OAP_TIMEOUT_SECONDS, TOKEN_KEY, Relay
+from skyeval.settings.environment import Settings, variable
+
+PATH = "/api/v2/spans"
+_READERS = {JSON: zipkin_spans.read_json, PROTOBUF: zipkin_spans.read_protobuf}
+_STRIPPERS = {JSON: zipkin_spans.strip_json, PROTOBUF: zipkin_spans.strip_protobuf}
+_NO_ADDRESS = (
+    f"The relay is on and has no address for Zipkin spans: set {variable('oap_zipkin_url')},"
+    f" such as http://127.0.0.1:9411, or set {variable('relay')}=false."
+)
+
+
+class ZipkinReceiver:
+    def __init__(self, settings: Settings, sink: Sink | None, relay: Relay) -> None:
+        self._sink, self._relay, self._strip = sink, relay, settings.relay_strip_content
+        self._relaying = settings.relaying
+        self._oap = (
+            OapPort(settings, "oap_zipkin_url") if self._relaying and settings.oap_zipkin_url else None
+        )
+
+    async def connection(self, _: web.Application) -> AsyncIterator[None]:
+        async with self._oap or nullcontext():
+            yield
+
+    async def post(self, request: web.Request) -> web.Response:
+        try:
+            return await self._receive(request)
+        except Refusal as refusal:
+            BAD_INPUT.labels("zipkin", refusal.reason).inc()
+            return web.Response(status=refusal.status, text=f"{refusal}\n")
+
+    async def _receive(self, request: web.Request) -> web.Response:
+        token = admitted_token(request, self._relay)
+        if self._relaying and not self._oap:
+            raise Refusal(503, "no_relay_address", _NO_ADDRESS)
+        encoding = media_type(request) if "Content-Type" in request.headers else JSON
+        body, expected = await read_body(request), f"a list of Zipkin v2 spans in {encoding}"
+        batch = await parse(_READERS[encoding], body, expected) if self._sink else None
+        response = web.Response(status=202)
+        if self._oap:
+            if self._strip:
+                body = await parse(_STRIPPERS[encoding], body, expected)
+            response = await _forward(self._oap, body, encoding, token)
+        if self._sink and batch and batch.arrivals and response.status not in (401, 403):
+            await self._sink.offer(batch.arrivals)
+        return response
+
+
+async def _forward(oap: OapPort, body: bytes, encoding: str, token: str) -> web.Response:
+    given = {"Content-Type": encoding, TOKEN_KEY: token, "Authorization": oap.credential}
+    try:
+        async with oap.session.post(
+            oap.url.removesuffix(PATH) + PATH,
+            data=aiohttp.BytesIOPayload(BytesIO(body)),
+            headers={name: value for name, value in given.items() if value},
+            timeout=aiohttp.ClientTimeout(total=OAP_TIMEOUT_SECONDS),
+            allow_redirects=False,
+        ) as reply:
+            return web.Response(status=reply.status, body=await reply.read(), content_type=reply.content_type)
+    except (aiohttp.ClientError, TimeoutError):
+        return web.Response(status=503, text=f"No answer from the OAP at {oap.variable}.\n")

@@ -1,0 +1,190 @@
+"""Zipkin v2 spans, in JSON and in protobuf."""
+
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from skyeval.model import SpanRef, TraceType
+from skyeval.protocol.zipkin_pb2 import ZipkinSpan, ZipkinSpans, ZipkinTag
+from skyeval.receivers.batch import UNKNOWN_SERVICE, Batch, Pairs, decode_json, hex_id, json_lookup, stripped
+from skyeval.receivers.dialects import holds_conversation, mentions_genai
+from skyeval.receivers.dialects.text import load, name_of
+from skyeval.receivers.limits import check_count
+from skyeval.receivers.span import Attributes, Event, Span
+
+_ENTRY_KINDS = ("SERVER", "CONSUMER", 2, 4)
+
+
+class _Json(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class _Endpoint(_Json):
+    service_name: str | None = None
+
+
+class _Annotation(_Json):
+    value: str = ""
+
+
+class _JsonSpan(_Json):
+    trace_id: str
+    id: str
+    parent_id: str | None = None
+    name: str | None = None
+    kind: str | None = None
+    timestamp: int | float | None = None
+    duration: int | float | None = None
+    local_endpoint: _Endpoint | None = None
+    annotations: list[_Annotation] | None = None
+    tags: dict[str, Any] | None = None
+
+
+_LIST = msgspec.json.Decoder(list[Raw])
+_SPAN = msgspec.json.Decoder(_JsonSpan)
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+def read_json(body: bytes) -> Batch:
+    batch, items = Batch("zipkin"), _json_items(body)
+    found = batch.each(partial(_from_json, True), filter(mentions_genai, items))
+    batch.add_spans(found, json_lookup(items, "id", partial(_from_json, False)))
+    return batch
+
+
+def read_protobuf(body: bytes) -> Batch:
+    batch, items = Batch("zipkin"), _protobuf_items(body)
+
+    @cache
+    def by_id() -> dict[bytes, bytes]:
+        """Where encoders that keep the fields in order put it: after the trace id and any parent's id."""
+        return {
+            raw[(at := raw[1] + (14 if raw[raw[1] + 2] == 0x12 else 4)) : at + 8]: raw
+            for raw in items
+            if len(raw) > 27 and raw[1] <= 16
+        }
+
+    def lookup(span_id: str) -> Span | None:
+        raw = by_id().get(bytes.fromhex(span_id))
+        return _from_protobuf(False, raw) if raw else None
+
+    batch.add_spans(batch.each(partial(_from_protobuf, True), filter(mentions_genai, items)), lookup)
+    return batch
+
+
+def strip_json(body: bytes) -> bytes:
+    return b"[%b]" % b",".join(stripped(_json_items(body), _stripped_json))
+
+
+def strip_protobuf(body: bytes) -> bytes:
+    return ZipkinSpans(spans=stripped(_protobuf_items(body), _stripped_protobuf)).SerializeToString()
+
+
+def _json_items(body: bytes) -> list[bytes]:
+    items = decode_json(_LIST, body) if body else []
+    check_count(len(items))
+    return list(map(bytes, items))
+
+
+def _protobuf_items(body: bytes) -> list[bytes]:
+    items = ZipkinSpans.FromString(body).spans
+    check_count(len(items))
+    return items[:]
+
+
+def _tag(raw: bytes) -> tuple[str, str]:
+    tag = ZipkinTag.FromString(raw)
+    return tag.key.decode(errors="replace"), tag.value.decode(errors="replace")
+
+
+_tags = Pairs(_tag).read
+
+
+def _from_json(whole: bool, raw: bytes) -> Span:
+    span = decode_json(_SPAN, raw)
+    trace_id = span.trace_id.zfill(16 if len(span.trace_id) <= 16 else 32)  # leading zeros may be left out
+    parent = span.parent_id.zfill(16).lower() if span.parent_id else ""
+    return _span(
+        (hex_id(trace_id, 8, 16), hex_id(span.id.zfill(16), 8), parent),
+        span.name or "",
+        span.kind,
+        (span.local_endpoint and span.local_endpoint.service_name) or "",
+        (int(span.timestamp or 0), int(span.duration or 0)),
+        (span.tags or {}) if whole else {},
+        [annotation.value for annotation in span.annotations or ()],
+    )
+
+
+def _from_protobuf(whole: bool, raw: bytes) -> Span:
+    span = ZipkinSpan.FromString(raw)
+    ids = (hex_id(span.trace_id, 8, 16), hex_id(span.id, 8), span.parent_id.hex())
+    name = span.name.decode(errors="replace")
+    if not whole:
+        return _span(ids, name, span.kind, "", (0, 0), {}, [])
+    return _span(
+        ids,
+        name,
+        span.kind,
+        span.local.service.decode(errors="replace"),
+        (span.start_us, span.duration_us),
+        _tags(span.tags),
+        [annotation.value.decode(errors="replace") for annotation in span.annotations],
+    )
+
+
+def _span(
+    ids: tuple[str, str, str],
+    name: str,
+    kind: object,
+    service: str,
+    times_us: tuple[int, int],
+    tags: Attributes,
+    annotations: list[str],
+) -> Span:
+    trace_id, span_id, parent = ids
+    start, duration = times_us
+    return Span(
+        SpanRef(TraceType.ZIPKIN, trace_id.removeprefix("0" * 16), span_id=span_id),
+        name,
+        service or name_of(tags.get("service.name")) or UNKNOWN_SERVICE,
+        start // 1000,
+        (start + duration) // 1000 if start else 0,
+        tags,
+        name_of(tags.get("service.instance.id") or tags.get("host.name")),
+        parent_key=parent if parent.strip("0") else None,
+        failed=tags.get("error", "false") not in ("false", False) or tags.get("otel.status_code") == "ERROR",
+        events=tuple(_events(annotations)) if annotations else (),
+        entry=kind in _ENTRY_KINDS,
+    )
+
+
+def _events(annotations: list[str]) -> Iterable[Event]:
+    """Exporters write an event as `{"name": {...}}`, as `"name": {...}` or as `name|{...}|dropped`."""
+    for text in annotations:
+        if "gen_ai." in text[:10]:
+            name = text.lstrip('{" ').split('"')[0].split("|")[0]
+            start = text.find("{", 1)
+            end = text.rfind("}", 0, -1 if text.startswith("{") else None)
+            if type(attributes := load(text[start : end + 1])[0]) is dict:
+                yield Event(name, attributes)
+
+
+def _stripped_json(raw: bytes) -> bytes:
+    span = decode_json(_OBJECT, raw)
+    if tags := span.get("tags"):
+        span["tags"] = {key: value for key, value in dict(tags).items() if not holds_conversation(key)}
+    if annotations := span.get("annotations"):
+        span["annotations"] = [annotation for annotation in annotations if "gen_ai." not in str(annotation)]
+    return msgspec.json.encode(span)
+
+
+def _stripped_protobuf(raw: bytes) -> bytes:
+    span = ZipkinSpan.FromString(raw)
+    span.tags[:] = [tag for tag in span.tags if not holds_conversation(_tag(tag)[0])]
+    kept = [annotation for annotation in span.annotations if b"gen_ai." not in annotation.value]
+    del span.annotations[:]
+    span.annotations.extend(kept)
+    return span.SerializeToString()
