@@ -14,6 +14,7 @@ from skyeval.reporters import JudgeTraces, Regression, RegressionReporter, build
 from skyeval.reporters.oap_client import own_instance
 from skyeval.settings.environment import Settings
 from tests.support.oap import pairs
+from tests.support.own_metrics import zero_metrics
 from tests.support.samples import record, subject
 from tests.support.segments import genai_segment, send_segments
 
@@ -95,6 +96,7 @@ async def test_every_health_rule_stores_its_value(oap, settings, channel):
         series = oap.metric(f"meter_skyeval_instance_{name}", "skyeval", own_instance(settings))
         return {labels: values[-1] for labels, values in series.items() if any(values)}
 
+    zero_metrics()
     for seconds in [0.2] * 85 + [3] * 10 + [90] * 5:
         metrics.JUDGE_SECONDS.labels("default").observe(seconds)
     metrics.JUDGE_TOKENS.labels("default", "input").inc(300)
