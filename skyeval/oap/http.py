@@ -11,6 +11,10 @@ from skyeval.model import UserError
 from skyeval.settings.environment import Settings, variable
 from skyeval.settings.tls import tls_context
 
+UrlSetting = Literal["oap_query_url", "oap_admin_url", "oap_zipkin_url"]
+
+_USUAL_PORTS = {"oap_query_url": 12800, "oap_admin_url": 17128, "oap_zipkin_url": 9411}
+
 
 class OapError(UserError):
     """`status` is the HTTP status, or None where the OAP did not answer."""
@@ -23,14 +27,14 @@ class OapError(UserError):
 class OapPort:
     """Use it with `async with`. A user and password in the URL become its Basic credential."""
 
-    def __init__(self, settings: Settings, field: Literal["oap_query_url", "oap_admin_url"]) -> None:
+    def __init__(self, settings: Settings, field: UrlSetting) -> None:
         self.variable = variable(field)
         try:
             url = URL(getattr(settings, field) or "")
         except ValueError:
             url = URL()
         if not url.host:
-            port = 12800 if field == "oap_query_url" else 17128
+            port = _USUAL_PORTS[field]
             raise UserError(f"set {self.variable} to the OAP's address, such as http://127.0.0.1:{port}")
         # People paste the address that they send queries to.
         self.url = str(url.with_user(None)).removesuffix("/graphql").rstrip("/")
