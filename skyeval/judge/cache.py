@@ -1,0 +1,71 @@
+"""Verdicts already paid for: in this process, in the store, or on their way."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from cachetools import TTLCache
+from msgspec.structs import replace
+
+from skyeval import metrics
+from skyeval.model import Outcome
+from skyeval.ports import Memory
+
+_RECENT_BYTES = 8 * 2**20
+_RECENT_SECONDS = 600  # short, because `skyeval forget` cannot reach another process's memory
+_ENTRY_OVERHEAD = 300
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Outcome).decode
+
+
+class VerdictCache:
+    def __init__(self, memory: Memory, seconds: float) -> None:
+        self.seconds = seconds
+        self._memory = memory
+        self._recent: TTLCache[str, bytes] = TTLCache(
+            _RECENT_BYTES,
+            min(seconds, _RECENT_SECONDS),
+            time.monotonic,
+            lambda entry: len(entry) + _ENTRY_OVERHEAD,
+        )
+        self._in_flight: dict[str, asyncio.Future[Outcome | None]] = {}
+
+    async def get(self, key: str, grade: Callable[[], Awaitable[Outcome]], *, durable: bool) -> Outcome:
+        """Only the caller that paid gets the attempts, so that spend is recorded once."""
+        while leader := self._in_flight.get(key):
+            if shared := await asyncio.shield(leader):
+                if shared.verdicts:
+                    metrics.CACHE_HITS.labels("in_flight").inc()
+                return replace(shared, attempts=())
+        if entry := self._recent.get(key):
+            metrics.CACHE_HITS.labels("memory").inc()
+            return _decode(entry)
+
+        self._in_flight[key] = asyncio.get_running_loop().create_future()
+        outcome = None  # if this call is cancelled, one of those waiting takes over
+        try:
+            outcome = await self._recall(key) if durable else None
+            if not outcome:
+                outcome = await grade()
+                self._keep(key, outcome, durable)
+            return outcome
+        finally:
+            self._in_flight.pop(key).set_result(outcome)
+
+    async def _recall(self, key: str) -> Outcome | None:
+        """Not copied into `_recent`, where it would outlive its expiry."""
+        if not (entry := await self._memory.recall(key)):
+            return None
+        metrics.CACHE_HITS.labels("store").inc()
+        return _decode(entry)
+
+    def _keep(self, key: str, outcome: Outcome, durable: bool) -> None:
+        if outcome.failure:
+            return
+        entry = _encode(replace(outcome, attempts=()))
+        if len(entry) < _RECENT_BYTES // 8:
+            self._recent[key] = entry
+        if durable:
+            self._memory.remember(key, entry, self.seconds)

@@ -1,0 +1,98 @@
+"""What an endpoint accepts, learnt from its refusals, and the request body that follows from it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from skyeval.judge.responses import Refusal
+from skyeval.judge.rubric import MARKER, SECRET_MARKER, Rubric
+from skyeval.model import Frozen
+from skyeval.settings.judge import JudgeSettings
+
+_NAMED_FIELD = re.compile(
+    r"(?P<limit>max_(?:completion_|new_|output_)?tokens|maxoutputtokens)|(?P<temperature>temperature)"
+    r"|(?P<format>response[_ ]?(?:format|schema|mime)|json[_ ](?:schema|object|mode)|structured[_ ]output"
+    r"|grammar|schema)"
+    r"|(?P<system>system\W{0,3}(?:role|message|prompt|instruction)|(?:role|support)\W{1,4}system"
+    r"|developer instruction|roles must alternate|messages\[0\]\.role)"
+)
+_UPPER_BOUND = re.compile(r"too large|at most|less than|exceed|maximum|range|<=|\d > \d|between")
+_LOWER_BOUND = re.compile(r"at least|must be greater|minimum|>=")
+
+
+class Question(Frozen, frozen=True):
+    messages: Sequence[Mapping[str, str]]
+    reply_limit: int
+    rubric: Rubric | None = None  # without one, the reply is free text
+
+
+class Quirks(Frozen, frozen=True):
+    limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    temperature: bool = True
+    format: Literal["json_schema", "json_object", "text"] = "json_schema"
+    system_role: bool = True
+    lowest_limit: int = 1
+    highest_limit: int = 2**31
+
+    def reply_limit(self, question: Question) -> int:
+        return min(max(question.reply_limit, self.lowest_limit), self.highest_limit)
+
+    def body(self, question: Question, settings: JudgeSettings) -> bytes:
+        messages = list(question.messages)
+        if not self.system_role and len(messages) > 1 and messages[0]["role"] == "system":
+            system = messages[0]["content"]
+            system = SECRET_MARKER + system.removeprefix(MARKER) if question.rubric else system
+            messages[:2] = [{"role": "user", "content": f"{system}\n\n{messages[1]['content']}"}]
+        body: dict[str, Any] = {"model": settings.model_name, "messages": messages}
+        body[self.limit_field] = self.reply_limit(question)
+        if self.temperature and settings.temperature is not None:
+            body["temperature"] = settings.temperature
+        if question.rubric and self.format != "text":
+            body["response_format"] = {"type": self.format}
+            if self.format == "json_schema":
+                schema = {
+                    "name": "grades",
+                    "strict": question.rubric.strict,
+                    "schema": question.rubric.schema,
+                }
+                body["response_format"]["json_schema"] = schema
+        return msgspec.json.encode(body | settings.extra_body)
+
+    def adapted(self, refusal: Refusal, question: Question, settings: JudgeSettings) -> "Quirks | None":
+        """The change that the refusal asks for, if it names something that was sent."""
+        words = refusal.message.lower()
+        for named in _NAMED_FIELD.finditer(f"{refusal.param.lower()} {words}"):
+            if named["limit"]:
+                changed = self._with_other_limit(words, self.reply_limit(question), settings)
+            elif named["temperature"]:
+                changed = replace(self, temperature=self.temperature and settings.temperature is None)
+            elif named["format"]:
+                changed = self._with_simpler_format() if question.rubric else self
+            else:
+                changed = replace(self, system_role=False)
+            if changed != self:
+                return changed
+        return None
+
+    def guesses(self, settings: JudgeSettings) -> Iterator["Quirks"]:
+        """What to try on an endpoint that refuses without saying why: the smallest changes first."""
+        formats = [self, self._with_simpler_format(), replace(self, format="text")]
+        plain = [replace(each, temperature=settings.temperature is None) for each in formats]
+        renamed = [replace(each, limit_field="max_completion_tokens") for each in (self, plain[0])]
+        guesses = [*formats, *plain, *renamed, replace(plain[-1], system_role=False)]
+        return (guess for guess in dict.fromkeys(guesses) if guess != self)
+
+    def _with_simpler_format(self) -> "Quirks":
+        return replace(self, format="json_object" if self.format == "json_schema" else "text")
+
+    def _with_other_limit(self, words: str, limit: int, settings: JudgeSettings) -> "Quirks":
+        numbers = [int(number) for number in re.findall(r"\b[0-9]{2,7}\b", words)]
+        if _UPPER_BOUND.search(words) and limit > 64:
+            stated = [number for number in numbers if 64 <= number < limit]
+            return replace(self, highest_limit=max(stated, default=limit // 2))
+        if _LOWER_BOUND.search(words):
+            return replace(self, lowest_limit=min(4 * limit, settings.max_tokens or 2**16))
+        return replace(self, limit_field="max_completion_tokens")

@@ -1,0 +1,210 @@
+"""A judge that is one model."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from skyeval.judge.base import Completion, Judge, Prepared, Preview, digest
+from skyeval.judge.cache import VerdictCache
+from skyeval.judge.client import Client
+from skyeval.judge.quirks import Question
+from skyeval.judge.reading import read_reply
+from skyeval.judge.responses import Reply, Usage
+from skyeval.judge.rubric import Rubric, rubric_for
+from skyeval.judge.spend import cost_of, estimate_tokens
+from skyeval.judge.transcript import Transcript, clean, render
+from skyeval.model import Attempt, Error, Failure, Mark, Outcome, Verdict
+from skyeval.ports import Grading
+from skyeval.settings.judge import JudgeSettings
+
+_USUAL_TOKENS_PER_TASK = 40
+_LIMIT_PER_TASK = 128
+_DEFAULT_MAX_TOKENS = 16384
+_COMPLETION_LIMIT = 4096
+_MOST_RAISES = 3
+_SMALLEST_CONTEXT = 1024
+
+
+class SingleJudge(Judge):
+    def __init__(
+        self, name: str, settings: JudgeSettings, client: Client, cache: VerdictCache, max_content_length: int
+    ) -> None:
+        super().__init__(cache)
+        self._name = name
+        self._settings = settings
+        self._client = client
+        self._max_length = max_content_length
+        self._max_tokens = settings.max_tokens or _DEFAULT_MAX_TOKENS
+        self._longest_reply = 0.0  # of late; a model that reasons needs room on every call
+        identity = [settings.provider, settings.endpoint, settings.model_name, settings.temperature]
+        headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
+        self._identity = digest(
+            msgspec.json.encode([identity, settings.extra_body, headers], order="sorted").decode()
+        )
+
+    @property
+    def capacity(self) -> int:
+        return self._client.capacity
+
+    @property
+    def problem(self) -> str | None:
+        return self._client.problem
+
+    def prepare(self, grading: Grading, asks_confidence: bool) -> Prepared:
+        rubric = rubric_for(grading.job.evaluators, self._settings.language, asks_confidence)
+        transcript = _transcript(grading, rubric, self._max_length)
+        key = digest(self._identity, rubric.instructions, transcript.text)
+        return Prepared(key, transcript.marks, partial(self._run, grading, rubric, transcript))
+
+    def preview(self, grading: Grading, asks_confidence: bool = False) -> list[Preview]:
+        rubric = rubric_for(grading.job.evaluators, self._settings.language, asks_confidence)
+        transcript = _transcript(grading, rubric, self._max_length)
+        sent = estimate_tokens(
+            rubric.instructions + transcript.text + msgspec.json.encode(rubric.schema).decode()
+        )
+        usage = Usage(sent, _USUAL_TOKENS_PER_TASK * len(grading.job.evaluators))
+        cost, model = cost_of(usage, self._settings), self._settings.model_name
+        return [
+            Preview(
+                self._name,
+                model,
+                rubric.instructions,
+                transcript.text,
+                sent,
+                usage.output,
+                cost,
+                transcript.marks,
+            )
+        ]
+
+    async def complete(self, messages: Sequence[Mapping[str, str]], *, tries: int = 0) -> Completion:
+        cleaned = [{**message, "content": clean(message["content"])} for message in messages]
+        attempts: list[Attempt] = []
+        result = await self._ask(Question(cleaned, min(_COMPLETION_LIMIT, self._max_tokens)), attempts)
+        if isinstance(result, Failure):
+            return Completion(None, self._within_retries(result, tries), tuple(attempts))
+        return Completion(result.text, None, tuple(attempts), result.finish_reason)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def _run(self, grading: Grading, rubric: Rubric, transcript: Transcript, key: str) -> Outcome:
+        attempts: list[Attempt] = []
+        question = self._question(grading, rubric, transcript)
+        result = await self._ask(question, attempts)
+        if share := _share_that_fits(result, question, attempts):
+            room = int(share * len(transcript.text))
+            shorter = _transcript(grading, rubric, room)
+            if len(shorter.text) > 1.2 * room:  # the input and the answer are both long
+                shorter = _transcript(grading, rubric, room // 2)
+            if attempts and not attempts[-1].problem:
+                attempts[-1] = replace(attempts[-1], problem="context_length")
+            transcript, question = shorter, self._question(grading, rubric, shorter)
+            result = await self._ask(question, attempts)
+
+        marks = transcript.marks
+        verdicts: tuple[Verdict, ...] = ()
+        failure: Failure | None
+        if isinstance(result, Failure):
+            failure = self._within_retries(result, grading.tries)
+        else:
+            if _was_cut_silently(result, question):
+                marks |= {Mark.INPUT_TRUNCATED}
+            verdicts, failure = self._read(result, grading, transcript, key)
+            if failure:
+                attempts[-1] = replace(attempts[-1], problem=failure.detail)
+            elif result.usage:
+                self._longest_reply = max(result.usage.output, 0.99 * self._longest_reply)
+        return Outcome(verdicts, failure, tuple(replace(each, request_key=key) for each in attempts), marks)
+
+    def _question(self, grading: Grading, rubric: Rubric, transcript: Transcript) -> Question:
+        limit = _LIMIT_PER_TASK * max(4, len(grading.job.evaluators))
+        while limit < 1.5 * self._longest_reply:
+            limit *= 2
+        messages = [
+            {"role": "system", "content": rubric.instructions},
+            {"role": "user", "content": transcript.text},
+        ]
+        return Question(messages, min(limit, self._max_tokens), rubric)
+
+    async def _ask(self, question: Question, attempts: list[Attempt]) -> Reply | Failure:
+        """Ask again with more room while the reply is cut, but never with the same request."""
+        for raises_left in range(_MOST_RAISES, -1, -1):
+            result, attempt, limit = await self._client.ask(question)
+            if attempt:
+                attempts.append(attempt)
+            if isinstance(result, Failure) or result.finish_reason != "length":
+                break
+            attempts[-1] = replace(attempts[-1], problem="truncated")
+            if not raises_left or not question.reply_limit <= limit < self._max_tokens:
+                break
+            question = replace(question, reply_limit=min(4 * limit, self._max_tokens))
+        return result
+
+    def _read(
+        self, reply: Reply, grading: Grading, transcript: Transcript, key: str
+    ) -> tuple[tuple[Verdict, ...], Failure | None]:
+        if reply.finish_reason == "length":
+            return (), Failure(Error.INVALID_RESPONSE, "truncated")
+        if reply.finish_reason in ("content_filter", "refusal"):
+            return (), Failure(Error.REJECTED, reply.finish_reason)
+        reading = read_reply(reply.text, grading.job.evaluators, transcript.text)
+        model = self._settings.model_name
+        fingerprint = f"{reply.model or model} {reply.system_fingerprint}".strip()
+        verdicts = tuple(
+            Verdict(task, grade.value, grade.reason, model, fingerprint, key, grade.confidence)
+            for task, grade in reading.grades.items()
+        )
+        detail = next(iter(reading.invalid.values()), None)
+        return verdicts, Failure(Error.INVALID_RESPONSE, detail) if detail else None
+
+    def _within_retries(self, failure: Failure, tries: int) -> Failure:
+        if not failure.uses_try or failure.retry_after is None:
+            return failure
+        more = tries < self._settings.max_retries
+        return replace(failure, retry_after=failure.retry_after * 2**tries if more else None)
+
+
+def _transcript(grading: Grading, rubric: Rubric, max_length: int) -> Transcript:
+    attributes = grading.content.attributes
+    variables = {name: attributes[name] for name in rubric.variables if name in attributes}
+    return render(grading.content, variables | grading.job.variables, max_length, rubric.shows_tools)
+
+
+def _text_of(question: Question) -> str:
+    return "\n".join(message["content"] for message in question.messages)
+
+
+def _was_cut_silently(reply: Reply, question: Question) -> bool:
+    """Ollama drops what its context cannot hold, and only its count of tokens shows that."""
+    if not reply.usage or len(text := _text_of(question)) < 2 * _SMALLEST_CONTEXT:
+        return False
+    counted, likely = reply.usage.input, estimate_tokens(text)
+    at_a_usual_size = counted >= _SMALLEST_CONTEXT and any(
+        abs(counted - 2**power) <= 4 for power in range(10, 18)
+    )
+    if at_a_usual_size:
+        return likely > 1.1 * counted
+    if likely < _SMALLEST_CONTEXT or counted > likely / 2:
+        return False
+    fewest = len(text.split()) + (len(text.encode()) - len(text)) / 8
+    return counted < 0.8 * fewest
+
+
+def _share_that_fits(result: Reply | Failure, question: Question, attempts: list[Attempt]) -> float | None:
+    """How much of the transcript to send again, if the judge could not take it all."""
+    if isinstance(result, Reply):
+        if result.usage and result.usage.input >= _SMALLEST_CONTEXT and _was_cut_silently(result, question):
+            return 0.6 * result.usage.input / estimate_tokens(_text_of(question))
+        return None
+    if result.detail != "context_length":
+        return None
+    # The message usually states the size that was needed and the size that fits.
+    stated = (int(number.replace(",", "")) for number in re.findall(r"\b\d[\d,]{3,9}\b", attempts[-1].reply))
+    sizes = sorted({size for size in stated if size >= _SMALLEST_CONTEXT and size != question.reply_limit})
+    if len(sizes) < 2:
+        return 0.5
+    return min(0.5, max(0.05, 0.7 * (sizes[0] - question.reply_limit) / sizes[-1]))
