@@ -97,8 +97,8 @@ def _measure(sides: Samples, alpha: float) -> Comparison:
         gains = [_gain(before, after) for before, after in pairs]
         paired = moments(gains)
         difference, unseen = paired.mean, unseen_share(paired.effective_count, alpha)
-        below = max(paired.margin(alpha), unseen * (old.mean + difference))
-        above = max(paired.margin(alpha), unseen * (1 - old.mean - difference))
+        below = max(paired.margin(alpha), unseen * (1 + difference))
+        above = max(paired.margin(alpha), unseen * (1 - difference))
         win_rate = moments(
             [gain.with_value(((gain.value > 0) + (gain.value >= 0)) / 2) for gain in gains]
         ).mean

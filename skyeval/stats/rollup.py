@@ -9,7 +9,7 @@ The encoding is stored, so SLOTS, the hash and the layout can change only with a
 
 import struct
 from collections.abc import Sequence
-from operator import add
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import mmh3
@@ -31,6 +31,9 @@ _HEAD = struct.Struct("<9d")
 _ENTRY = [("slot", "<u2"), ("amount", "<f4")]
 _TWO_ENTRIES = struct.Struct("<HfHf")
 _COMPACT_ABOVE = _HEAD.size + _TWO_ENTRIES.size * _WIDTH * 5 // 8  # a quarter more entries than slots
+_GROUPS_AT_ONCE = 128
+
+Encoded = bytes | memoryview
 
 
 class Totals(Frozen, frozen=True):
@@ -67,37 +70,50 @@ class Rollup:
 
     def encode(self) -> bytes:
         """Call after at least one `add`."""
-        return _compact(_HEAD.pack(*map(sum, zip(*self._heads, strict=True))) + b"".join(self._entries))
+        return _encode(self._heads, self._entries)
 
 
-def merge(first: bytes, second: bytes) -> bytes:
-    head = _HEAD.pack(*map(add, _HEAD.unpack_from(first), _HEAD.unpack_from(second)))
-    return _compact(head + first[_HEAD.size :] + second[_HEAD.size :])
+def merge(rollups: Sequence[bytes]) -> bytes:
+    if len(rollups) == 1:
+        return rollups[0]
+    return _encode(
+        [_HEAD.unpack_from(rollup) for rollup in rollups], [rollup[_HEAD.size :] for rollup in rollups]
+    )
 
 
-def totals(rollups: Sequence[bytes]) -> Totals:
-    """Of at least one encoded rollup."""
+def totals(groups: Sequence[Sequence[Encoded]]) -> list[Totals]:
+    """For each group of one or more encoded rollups."""
     import numpy as np
 
-    heads = np.frombuffer(b"".join([rollup[: _HEAD.size] for rollup in rollups]), "<f8")
-    records, not_applicable, count, w, wy, wyy, ww, wwy, wwyy = heads.reshape(-1, 9).sum(0).tolist()
+    results: list[Totals] = []
+    for start in range(0, len(groups), _GROUPS_AT_ONCE):
+        some = groups[start : start + _GROUPS_AT_ONCE]
+        heads = np.frombuffer(b"".join([rollup[: _HEAD.size] for group in some for rollup in group]), "<f8")
+        sums = np.add.reduceat(heads.reshape(-1, 9), [0, *accumulate(map(len, some[:-1]))])
+        sketches = _slots(some).reshape(len(some), 4, SLOTS)
+        weight, weighted_sum = sums[:, 3:4], sums[:, 4:5]
+        sketches[:, 1] -= sketches[:, 0] * (weighted_sum / np.where(weight > 0, weight, 1))
+        results += map(_totals, sums.tolist(), np.einsum("gij,gij->gi", sketches, sketches).tolist())
+    return results
+
+
+def _totals(sums: list[float], squares: list[float]) -> Totals:
+    records, not_applicable, count, w, wy, wyy, ww, wwy, wwyy = sums
     if count < 1:
         return Totals(int(records), int(not_applicable), None)
+    traces, residuals, keys, keys_by_trace = squares
     mean = wy / w
-    sketches = _slots(rollups).reshape(4, SLOTS)
-    sketches[1] -= mean * sketches[0]
-    traces, residuals, keys, keys_by_trace = (np.einsum("ij,ij->i", sketches, sketches) / w**2).tolist()
-    sums = Moments(
+    moments = Moments(
         count=int(count),
         mean=mean,
         spread=max(0.0, wyy / w - mean**2),
         own_shares=ww / w**2,
         own_residuals=max(0.0, wwyy - 2 * mean * wwy + mean**2 * ww) / w**2,
-        trace_shares=traces,
-        trace_residuals=residuals,
-        repeat_shares=max(0.0, keys - keys_by_trace),
+        trace_shares=traces / w**2,
+        trace_residuals=residuals / w**2,
+        repeat_shares=max(0.0, keys - keys_by_trace) / w**2,
     )
-    return Totals(int(records), int(not_applicable), estimate(sums))
+    return Totals(int(records), int(not_applicable), estimate(moments))
 
 
 def _place(cluster: str, weight: float) -> tuple[int, float]:
@@ -105,19 +121,26 @@ def _place(cluster: str, weight: float) -> tuple[int, float]:
     return code % SLOTS, weight if code < 0 else -weight
 
 
-def _slots(rollups: Sequence[bytes]) -> "NDArray[np.float64]":
+def _slots(groups: Sequence[Sequence[Encoded]]) -> "NDArray[np.float64]":
+    """Each group's merged slots, end to end."""
     import numpy as np
 
-    entries = np.frombuffer(b"".join([memoryview(rollup)[_HEAD.size :] for rollup in rollups]), _ENTRY)
-    return np.bincount(entries["slot"], entries["amount"], _WIDTH).astype(np.float64, copy=False)
+    entries = np.frombuffer(b"".join([rollup[_HEAD.size :] for group in groups for rollup in group]), _ENTRY)
+    sizes = [(sum(map(len, group)) - _HEAD.size * len(group)) // entries.itemsize for group in groups]
+    places = np.repeat(np.arange(len(groups)) * _WIDTH, sizes)
+    places += entries["slot"]
+    return np.bincount(places, entries["amount"], len(groups) * _WIDTH).astype(np.float64, copy=False)
+
+
+def _encode(heads: Sequence[tuple[float, ...]], entries: Sequence[bytes]) -> bytes:
+    rollup = b"".join([_HEAD.pack(*map(sum, zip(*heads, strict=True))), *entries])
+    return _compact(rollup) if len(rollup) > _COMPACT_ABOVE else rollup
 
 
 def _compact(rollup: bytes) -> bytes:
-    if len(rollup) <= _COMPACT_ABOVE:
-        return rollup
     import numpy as np
 
-    amounts = _slots([rollup])
+    amounts = _slots([[rollup]])
     (used,) = amounts.nonzero()
     entries = np.empty(len(used), _ENTRY)
     entries["slot"], entries["amount"] = used, amounts[used]

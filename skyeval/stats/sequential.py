@@ -12,7 +12,7 @@ import msgspec
 from skyeval.model import Frozen
 from skyeval.stats.sample import Observation
 
-ALPHA = 0.05
+ALPHA = 0.02
 HORIZON = 10_000
 MIN_DROP = 0.03  # a smaller one may be real, and is not worth an alert
 WARM_UP = 20  # traces that only teach the baseline
