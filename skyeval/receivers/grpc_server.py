@@ -9,6 +9,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from skyeval.model import UserError
 from skyeval.oap.channel import MAX_MESSAGE_BYTES
 from skyeval.ports import Sink
+from skyeval.receivers.otlp import otlp_handlers
 from skyeval.receivers.passthrough import Passthrough
 from skyeval.receivers.relay import Relay
 from skyeval.receivers.segments_grpc import SegmentService
@@ -40,7 +41,9 @@ async def grpc_listener(
     """
     relay = Relay(settings, channel)
     segments = SegmentService(relay, sink, settings.relay_strip_content)
-    server = grpc.aio.server(handlers=[segments, *handlers], options=_OPTIONS)
+    server = grpc.aio.server(
+        handlers=[segments, *otlp_handlers(settings, sink, relay), *handlers], options=_OPTIONS
+    )
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     server.add_generic_rpc_handlers([Passthrough(relay)])

@@ -4,7 +4,7 @@ import grpc
 from aiohttp import web
 
 from skyeval.ports import Sink
-from skyeval.receivers import zipkin
+from skyeval.receivers import segments_http, zipkin
 from skyeval.receivers.otlp import otlp_routes
 from skyeval.receivers.relay import Relay
 from skyeval.settings.environment import Settings
@@ -19,3 +19,6 @@ def add_receivers(
     spans = zipkin.ZipkinReceiver(settings, sink, relay)
     app.router.add_post(zipkin.PATH, spans.post)
     app.cleanup_ctx.append(spans.connection)
+    agents = segments_http.AgentHttpReceiver(settings, sink, relay)
+    app.router.add_post(segments_http.PATH, agents.post)
+    app.cleanup_ctx.append(agents.connection)

@@ -42,6 +42,7 @@ async def consume(settings: Settings, sink: Sink) -> None:
             pause = 1.0
             await _subscribe(consumer, settings.kafka_topics)
             while True:
+                _stop_if_cancelled()
                 await _take_batch(consumer, sink)
         except (KafkaError, OSError) as error:
             log.warning(
@@ -51,9 +52,17 @@ async def consume(settings: Settings, sink: Sink) -> None:
             )
         finally:
             with suppress(KafkaError, TimeoutError):
-                await asyncio.wait_for(consumer.stop(), 3)  # leaving the group needs a broker
+                async with asyncio.timeout(3):  # leaving the group needs a broker
+                    await consumer.stop()
+        _stop_if_cancelled()
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _stop_if_cancelled() -> None:
+    """aiokafka swallows a cancellation that comes while it is ending a task of its own."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def _options(settings: Settings) -> dict[str, Any]:

@@ -55,6 +55,9 @@ class Kafka:
             "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
             "controller.listener.names": "CONTROLLER",
             "listeners": ",".join(f"{name}://{address}" for name, address in self.addresses.items()),
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in names[1:])]
+            ),
             "log.dirs": self._folder / "data",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
@@ -65,7 +68,7 @@ class Kafka:
         self._config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
         arguments = ["format", "-t", "c2t5ZXZhbC10ZXN0LTAwMQ", "-c", self._config, *users]
-        subprocess.run([*_java(), "kafka.tools.StorageTool", *arguments], check=True, capture_output=True)
+        subprocess.run([*_java(), "kafka.tools.StorageTool", *arguments], check=True)
 
     def _secure(self, certificates):
         keystore = self._folder / "keystore.pem"

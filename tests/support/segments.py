@@ -72,6 +72,36 @@ def plain_segment(queries=5, **ids):
     return segment([*spans, span(0, "GET:/orders", {"url": "http://shop/orders"})], **ids)
 
 
+def as_json(raw):
+    """An encoded segment as an agent would post it to /v3/segment."""
+    parsed = Segment.FromString(raw)
+    spans = [
+        {
+            "spanId": each.index,
+            "parentSpanId": each.parent_index,
+            "startTime": each.start_ms,
+            "endTime": each.end_ms,
+            "operationName": each.name.decode(),
+            "peer": each.peer.decode(),
+            "spanType": SegmentSpan.Type.Name(each.type).title(),
+            "spanLayer": "Http",
+            "isError": each.failed,
+            "tags": [{"key": tag.key.decode(), "value": tag.value.decode()} for tag in each.tags],
+        }
+        for each in map(SegmentSpan.FromString, parsed.spans)
+    ]
+    ids = {"traceId": parsed.trace_id.decode(), "traceSegmentId": parsed.segment_id.decode()}
+    return ids | {
+        "service": parsed.service.decode(),
+        "serviceInstance": parsed.instance.decode(),
+        "spans": spans,
+    }
+
+
+def json_segment(*arguments, **options):
+    return as_json(genai_segment(*arguments, **options))
+
+
 def collection(segments):
     """The request of collectInSync."""
     return Segments(segments=segments).SerializeToString()

@@ -1,0 +1,69 @@
+"""SkyWalking's HTTP API for agents: segments are read, and every POST under /v3 is passed on."""
+
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
+from functools import partial
+
+from aiohttp import web
+
+from skyeval.metrics import BAD_INPUT
+from skyeval.oap.http import OapPort
+from skyeval.ports import Sink
+from skyeval.receivers.batch import parse
+from skyeval.receivers.body import admitted_token, read_body
+from skyeval.receivers.forward import forward
+from skyeval.receivers.limits import Refusal
+from skyeval.receivers.relay import Relay
+from skyeval.receivers.segments import hand_over
+from skyeval.receivers.segments_json import genai_segments, strip_json
+from skyeval.settings.environment import Settings, variable
+
+PATH = "/v3/{rest:[A-Za-z0-9_/-]+}"  # with no dots or escapes, it cannot lead to the OAP's other paths
+_HOLDS_MANY = {"/v3/segment": False, "/v3/segments": True}
+_NO_ADDRESS = (
+    f"The relay is on and has no address for agents' HTTP calls: set {variable('oap_query_url')},"
+    f" such as http://127.0.0.1:12800, or set {variable('relay')}=false."
+)
+
+
+class AgentHttpReceiver:
+    def __init__(self, settings: Settings, sink: Sink | None, relay: Relay) -> None:
+        self._sink, self._relay, self._relaying = sink, relay, settings.relaying
+        self._oap = OapPort(settings, "oap_query_url") if self._relaying and settings.oap_query_url else None
+        self._strip = settings.relay_strip_content and self._relaying
+
+    async def connection(self, _: web.Application) -> AsyncIterator[None]:
+        async with self._oap or nullcontext():
+            yield
+
+    async def post(self, request: web.Request) -> web.Response:
+        try:
+            token = admitted_token(request, self._relay)
+            if self._relaying and not self._oap:
+                raise Refusal(503, "no_relay_address", _NO_ADDRESS)
+            segments, body = await self._read(request.path, await read_body(request))
+        except Refusal as refusal:
+            BAD_INPUT.labels("segments_http", refusal.reason).inc()
+            return web.Response(status=refusal.status, text=f"{refusal}\n")
+        response = web.json_response({})
+        if self._oap:
+            response = await forward(
+                self._oap, request.path, body, request.headers.get("Content-Type"), token
+            )
+        if self._sink and response.status not in (401, 403):
+            await hand_over(segments, self._sink.offer, "segments_http")
+        return response
+
+    async def _read(self, path: str, body: bytes) -> tuple[list[bytes], bytes]:
+        """The segments to judge, and the body to pass on."""
+        if (many := _HOLDS_MANY.get(path)) is None:
+            return [], body
+        expected = "a JSON list of segments" if many else "a JSON segment"
+        try:
+            segments = await parse(partial(genai_segments, many), body, expected) if self._sink else []
+        except Refusal as refusal:
+            if refusal.reason != "malformed" or not self._oap or self._strip:
+                raise
+            BAD_INPUT.labels("segments_http", refusal.reason).inc()
+            return [], body  # the OAP's parser is more lenient, so it has the last word
+        return segments, await parse(partial(strip_json, many), body, expected) if self._strip else body

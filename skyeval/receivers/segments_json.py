@@ -1,0 +1,126 @@
+"""SkyWalking's segments as JSON, where a number may be a string and an enum a name or a number."""
+
+from typing import Any
+
+import msgspec
+
+from skyeval.protocol.segment_pb2 import Segment, SegmentSpan
+from skyeval.receivers.batch import Batch, decode_json, stripped
+from skyeval.receivers.dialects import holds_conversation, mentions_genai
+from skyeval.receivers.limits import check_count
+
+_Text = str | int | float | bool | None  # an OAP takes any plain value for a string
+_TYPES = {"Entry": SegmentSpan.ENTRY, "Exit": SegmentSpan.EXIT, "Local": SegmentSpan.LOCAL}
+
+
+class _Object(msgspec.Struct, rename="camel"):
+    pass
+
+
+class _Tag(_Object):
+    key: _Text = None
+    value: _Text = None
+
+
+class _Parent(_Object):
+    ref_type: int | str | None = None
+    parent_endpoint: _Text = None
+
+
+class _Span(_Object):
+    span_id: int | None = None
+    parent_span_id: int | None = None
+    start_time: float | None = None  # Lua's clock has fractions
+    end_time: float | None = None
+    operation_name: _Text = None
+    span_type: int | str | None = None
+    is_error: bool | None = None
+    skip_analysis: bool | None = None
+    tags: list[_Tag] | None = None
+    refs: list[_Parent] | None = None
+
+
+class _Segment(_Object):
+    trace_id: _Text = None
+    trace_segment_id: _Text = None
+    service: _Text = None
+    service_instance: _Text = None
+    spans: list[msgspec.Raw] | None = None
+
+
+_LIST = msgspec.json.Decoder(list[msgspec.Raw])
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_SEGMENT = msgspec.json.Decoder(_Segment)
+_SPAN = msgspec.json.Decoder(_Span, strict=False)
+_ANY = msgspec.json.Decoder(dict[str, Any])
+
+
+def genai_segments(many: bool, body: bytes) -> list[bytes]:
+    """The segments that may hold a GenAI span, as protobuf. With `many` the body is a list."""
+    batch = Batch("segments_http")
+
+    def encode(raw: bytes) -> bytes:
+        segment = decode_json(_SEGMENT, raw)
+        check_count(len(segment.spans or ()))
+        return Segment(
+            trace_id=_bytes(segment.trace_id),
+            segment_id=_bytes(segment.trace_segment_id),
+            service=_bytes(segment.service),
+            instance=_bytes(segment.service_instance),
+            spans=batch.each(_encode_span, segment.spans or ()),
+        ).SerializeToString()
+
+    return batch.each(encode, filter(mentions_genai, _split(many, body)))
+
+
+def strip_json(many: bool, body: bytes) -> bytes:
+    if not mentions_genai(body):
+        return body
+    if not many:
+        return _strip_segment(body)
+    return b"[%s]" % b",".join(stripped(_split(many, body), _strip_segment))
+
+
+def _split(many: bool, body: bytes) -> list[bytes]:
+    if not many:
+        decode_json(_FIELDS, body)
+        return [body]
+    segments = decode_json(_LIST, body)
+    check_count(len(segments))
+    return [bytes(segment) for segment in segments]
+
+
+def _encode_span(raw: msgspec.Raw) -> bytes:
+    span = decode_json(_SPAN, raw)
+    encoded = SegmentSpan(
+        index=span.span_id,
+        parent_index=span.parent_span_id,
+        start_ms=int(span.start_time or 0),
+        end_ms=int(span.end_time or 0),
+        name=_bytes(span.operation_name),
+        type=_TYPES.get(str(span.span_type), SegmentSpan.ENTRY if not span.span_type else SegmentSpan.EXIT),
+        failed=bool(span.is_error),
+        skip_analysis=bool(span.skip_analysis),
+    )
+    for tag in span.tags or ():
+        encoded.tags.add(key=_bytes(tag.key), value=_bytes(tag.value))
+    for parent in span.refs or ():
+        across_threads = parent.ref_type in (1, "CrossThread")
+        encoded.parents.add(across_threads=across_threads, endpoint=_bytes(parent.parent_endpoint))
+    return encoded.SerializeToString()
+
+
+def _bytes(value: _Text) -> bytes:
+    if type(value) is str:
+        return value.encode()
+    return b"" if value is None else msgspec.json.encode(value)
+
+
+def _strip_segment(raw: bytes) -> bytes:
+    segment = decode_json(_ANY, raw)
+    for span in segment.get("spans") or ():
+        if mentions_genai(msgspec.json.encode(span)):
+            for holder, name in ((span, "tags"), *((log, "data") for log in dict(span).get("logs") or ())):
+                if pairs := dict(holder).get(name):
+                    holder[name] = [p for p in pairs if not holds_conversation(str(dict(p).get("key")))]
+    return msgspec.json.encode(segment)
