@@ -4,9 +4,11 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
+from msgspec.structs import replace
 
 from skyeval.api.access import guard
 from skyeval.api.graphql.routes import add_graphql
+from skyeval.store import records, subjects
 
 ROW = """taskName valueType scoreValue booleanValue stringValue evaluationLevel reason judgeModel
     evaluationTime operationName serviceId serviceName providerId providerName modelId modelName
@@ -67,3 +69,9 @@ async def listener(settings, find, routes=()):
     await server.start_server(auto_decompress=False)
     async with TestClient(server) as client:
         yield client
+
+
+def put_records(connection, new):
+    """Store records with their subjects, as if they had been judged."""
+    ids = subjects.insert(connection, [(record.subject, None) for record in new], now_ms=0)
+    records.add(connection, [replace(record, subject_id=at) for record, at in zip(new, ids, strict=True)])
