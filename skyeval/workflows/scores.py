@@ -1,0 +1,133 @@
+"""Mean scores with their intervals, for any grouping and period, from summaries that follow the outbox."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from skyeval.model import Frozen, Record, RecordQuery, UserError
+from skyeval.stats.intervals import Estimate
+from skyeval.stats.rollup import Encoded, Rollup, merge, totals
+from skyeval.stats.sample import observe
+from skyeval.store import outbox, records, summaries
+from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, digest
+
+CHANNEL = "summaries"  # of the outbox; it wants every record
+
+# What scores can be grouped by, under the names of a record's JSON.
+GROUPS = {
+    "service": "serviceName",
+    "provider": "providerName",
+    "model": "modelName",
+    "task": "taskName",
+    "value_type": "valueType",
+    "evaluator_version": "evaluatorVersion",
+    "judge_model": "judgeModel",
+    "source": "source",
+    "run": "run",
+}
+_UNSUMMARISED = (
+    *("level", "min_ppm", "max_ppm", "applies", "session", "user", "prompt_version"),
+    *("trace_id", "segment_id", "span_index", "span_id"),
+)
+_TREND_STEPS_MS = (MINUTE_MS, 10 * MINUTE_MS, HOUR_MS, 6 * HOUR_MS, DAY_MS)
+
+
+class Score(Frozen, frozen=True):
+    group: dict[str, str]
+    at_ms: int | None  # the start of its step, in a trend
+    records: int
+    not_applicable: int
+    estimate: Estimate | None  # None where no record enters a mean
+
+
+def summarise(connection: Connection, new: Sequence[Record]) -> None:
+    """The follower of CHANNEL."""
+    summaries.add(connection, _by_minute(new, times=1), merge)
+
+
+def catch_up(connection: Connection) -> None:
+    """A write, for a process that may have no server beside it."""
+    while outbox.follow(connection, CHANNEL, summarise):
+        pass
+
+
+def retract(connection: Connection, gone: Sequence[Record]) -> None:
+    """Take out records that are replaced or erased. Call it before erasing them from the outbox."""
+    catch_up(connection)
+    summaries.add(connection, _by_minute(gone, times=-1), merge)
+
+
+def _by_minute(some: Sequence[Record], times: int) -> dict[tuple[int, int], bytes]:
+    rollups: dict[tuple[int, tuple[str, ...]], Rollup] = defaultdict(Rollup)
+    for record in some:
+        minute_ms = record.subject.end_ms // MINUTE_MS * MINUTE_MS
+        rollups[minute_ms, records.series_of(record)].add(observe(record), record.applies, times)
+    return {(minute_ms, digest(*names)): rollup.encode() for (minute_ms, names), rollup in rollups.items()}
+
+
+def read_scores(
+    connection: Connection,
+    query: RecordQuery,
+    by: Sequence[str] = ("service", "model", "task"),
+    step_ms: int | None = None,
+) -> list[Score]:
+    """One score for each group of GROUPS, and with `step_ms` for each step, in that order.
+
+    The query's times widen to whole minutes, and its order and paging are ignored. A filter on anything
+    but GROUPS and time has to read every record that matches.
+    """
+    if unknown := [name for name in by if name not in GROUPS]:
+        raise UserError(f"Scores cannot be grouped by {unknown[0]!r}. Use any of: {', '.join(GROUPS)}.")
+    if step_ms is not None and (step_ms <= 0 or step_ms % MINUTE_MS):
+        raise UserError("A trend's step must be a whole number of minutes.")
+    summarised = all(getattr(query, name) is None for name in _UNSUMMARISED)
+    cells = list(
+        summaries.cells(connection, query, step_ms) if summarised else _from_records(connection, query)
+    )
+    names = summaries.matching_series(connection, query, by)
+    groups: dict[tuple[tuple[str, ...], int], list[Encoded]] = defaultdict(list)
+    for at_ms, series_id, rollup in cells:
+        groups[names[series_id], at_ms - at_ms % step_ms if step_ms else 0].append(rollup)
+    keys = sorted(groups)
+    return [
+        Score(
+            dict(zip(by, group, strict=True)),
+            step_ms and at_ms,
+            total.records,
+            total.not_applicable,
+            total.estimate,
+        )
+        for (group, at_ms), total in zip(keys, totals([groups[key] for key in keys]), strict=True)
+        if total.records > 0
+    ]
+
+
+def _from_records(connection: Connection, query: RecordQuery) -> Iterator[tuple[int, int, bytes]]:
+    found = records.stream(connection, replace(query, limit=None, offset=0))
+    while some := list(islice(found, 2000)):
+        yield from ((*cell, rollup) for cell, rollup in _by_minute(some, times=1).items())
+
+
+def trend_step(period_ms: int, points: int = 36) -> int:
+    """The shortest step that is quick to read and gives about this many points at most."""
+    days = -(-period_ms // (points * DAY_MS))
+    return next((step for step in _TREND_STEPS_MS if period_ms <= step * points), days * DAY_MS)
+
+
+def score_json(score: Score) -> dict[str, Any]:
+    estimate = score.estimate
+    return {
+        **{GROUPS[name]: value for name, value in score.group.items()},
+        **({} if score.at_ms is None else {"time": score.at_ms}),
+        "mean": estimate and round(estimate.mean, 6),
+        "low": estimate and round(estimate.low, 6),
+        "high": estimate and round(estimate.high, 6),
+        "count": estimate.count if estimate else 0,
+        "effectiveCount": round(estimate.effective_count, 1) if estimate else 0,
+        "notApplicable": score.not_applicable,
+        "records": score.records,
+    }
