@@ -1,0 +1,126 @@
+"""Decides what is done with a call: which evaluators, at what rate and priority, in which requests."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from skyeval.model import LIVE, PPM, Call, Evaluator, Gather, Job, Kind, Plan, Reason, ValueType
+from skyeval.rules.filters import Filters
+from skyeval.rules.sampling import position
+from skyeval.rules.variables import mapped_value
+from skyeval.settings.config import Config, variables_of
+from skyeval.settings.filters import FIELDS
+from skyeval.settings.rules import ATTRIBUTE, TASKS_RULE, Mapped, Rule
+
+_GATHERED = (Kind.TRACE, Kind.SESSION)
+_WHAT_IS_JUDGED = ("input", "output")
+
+
+class _Active:
+    """A rule that is switched on, with its names resolved."""
+
+    def __init__(self, rule: Rule, config: Config, ceiling: float) -> None:
+        self.rule = rule
+        self.priority = rule.priority
+        self.evaluators = config.with_parts(rule.evaluators)
+        self.ppm = round(min(rule.sample_rate, ceiling) * PPM)
+        named = {name for evaluator in self.evaluators for name in variables_of(evaluator)}
+        # The judge sees only the conversation, so the fields and attributes that a rubric names travel with the job.
+        self.variables = {
+            name: Mapped.model_validate(name)
+            for name in sorted(named)
+            if name in FIELDS or name.startswith(ATTRIBUTE)
+        }
+        self.variables |= rule.variables
+
+    def values(self, call: Call) -> dict[str, str]:
+        values = {name: mapped_value(mapped, call) for name, mapped in self.variables.items()}
+        return {name: value for name, value in values.items() if value or name not in ("context", "expected")}
+
+
+@dataclass
+class _Request:
+    lane: str
+    variables: dict[str, str]
+    priority: int
+    evaluators: list[Evaluator] = field(default_factory=list)
+
+    def takes(self, lane: str, variables: dict[str, str]) -> bool:
+        if lane != self.lane or variables == self.variables:
+            return lane == self.lane
+        compared = (*_WHAT_IS_JUDGED, *(variables.keys() & self.variables.keys()))
+        return all(variables.get(name) == self.variables.get(name) for name in compared)
+
+
+class Rulebook:
+    """`sample_rate` is a ceiling on every rule's; `stored_as` is the masker's `identity`."""
+
+    def __init__(
+        self, config: Config, sample_rate: float = 1.0, stored_as: Callable[[str], str] = str
+    ) -> None:
+        self._levels = config.levels
+        by_priority = sorted(
+            config.rules.values(), key=lambda rule: (-rule.priority, rule.name == TASKS_RULE)
+        )
+        active = [_Active(rule, config, sample_rate) for rule in by_priority if rule.enabled]
+        self._rules = {kind: [a for a in active if a.rule.kind is kind and a.evaluators] for kind in Kind}
+        self._filters = {
+            kind: Filters([a.rule.filter for a in rules], stored_as) for kind, rules in self._rules.items()
+        }
+        in_use = {evaluator.name: evaluator for a in active for evaluator in a.evaluators}
+        self.evaluators: Mapping[str, Evaluator] = {**config.evaluators, **in_use}
+
+    def level(self, value_type: ValueType, ppm: int | None) -> str:
+        return self._levels.name(value_type, ppm)
+
+    def matching(self, call: Call) -> list[Rule]:
+        """The rules whose scope and filter fit, before sampling."""
+        return [active.rule for active in self._matching(call)]
+
+    def plan(self, call: Call, run: str = LIVE) -> Plan:
+        """One job a lane, unless rules map a variable in ways that cannot share a request."""
+        subject = call.subject
+        drawn = position(subject.session if subject.kind is Kind.SESSION else subject.ref.trace_id)
+        matched = self._matching(call)
+        jobs = _jobs([active for active in matched if drawn < active.ppm], call, run)
+        gather = () if subject.kind in _GATHERED else tuple(self._gather(call, drawn))
+        return Plan(jobs, gather, None if jobs else Reason.SAMPLED_OUT if matched else Reason.NO_RULE)
+
+    def _matching(self, call: Call) -> list[_Active]:
+        rules = self._rules[call.subject.kind]
+        if not rules or (call.subject.kind in _GATHERED and not call.content.output):  # no LLM call came
+            return []
+        return [rules[at] for at in self._filters[call.subject.kind].matching(call)]
+
+    def _gather(self, call: Call, trace_drawn: int) -> Iterable[Gather]:
+        """Filters wait for the whole: a tool span cannot tell whether its trace will match."""
+        for kind, key in ((Kind.TRACE, call.subject.ref.trace_id), (Kind.SESSION, call.subject.session)):
+            if key and self._rules[kind]:
+                drawn = trace_drawn if kind is Kind.TRACE else position(key)
+                if waits := [active.rule.quiet for active in self._rules[kind] if drawn < active.ppm]:
+                    yield Gather(kind, key, max(waits))
+
+
+def _jobs(rules: list[_Active], call: Call, run: str) -> tuple[Job, ...]:
+    """An evaluator runs once, with the variables of its first rule and the rate of its widest."""
+    requests: list[_Request] = []
+    rates: dict[str, int] = {}
+    for active in rules:
+        variables = None
+        for evaluator in active.evaluators:
+            if evaluator.name in rates:
+                rates[evaluator.name] = max(rates[evaluator.name], active.ppm)
+                continue
+            rates[evaluator.name] = active.ppm
+            variables = active.values(call) if variables is None else variables
+            lane = evaluator.lane
+            request = next((request for request in requests if request.takes(lane, variables)), None)
+            if request is None:
+                requests.append(request := _Request(lane, {}, active.priority))
+            request.variables |= variables
+            request.evaluators.append(evaluator)
+    return tuple(_job(request, rates, run) for request in requests)
+
+
+def _job(request: _Request, rates: dict[str, int], run: str) -> Job:
+    widest = max(rates[evaluator.name] for evaluator in request.evaluators)
+    return Job(tuple(request.evaluators), request.variables, request.priority, widest / PPM, run)

@@ -1,0 +1,122 @@
+"""Joins the calls of a trace or session into one conversation."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from skyeval.model import Call, Content, Kind, Mark, Message, Part, Text, ToolCall, ToolResult
+
+
+class _Transcript:
+    """Each LLM call resends the history, and a tool's span repeats the calls around it. Each is kept once."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._seen: set[object] = set()
+        self.trace_id = ""
+
+    def add_input(self, call: Call) -> None:
+        messages = call.content.input
+        new_turn = call.subject.ref.trace_id != self.trace_id
+        self.trace_id = call.subject.ref.trace_id
+        for at, message in enumerate(messages, 1):
+            # A user who says the same thing again has still said it.
+            self.add(message, even_if_seen=new_turn and at == len(messages) and message.role == "user")
+
+    def add(self, message: Message, even_if_seen: bool = False) -> None:
+        parts = tuple(part for part in message.parts if self._is_new(message.role, part) or even_if_seen)
+        if parts:
+            self.messages.append(Message(message.role, parts))
+
+    def holds_result(self, text: str) -> bool:
+        return ("result", _normal(text)) in self._seen
+
+    def _is_new(self, role: str, part: Part) -> bool:
+        """An id tells repeats apart, where both sides have one."""
+        key: tuple[object, ...]
+        if isinstance(part, ToolCall):
+            key, call_id = ("call", part.name, _normal(part.arguments)), part.id
+        elif isinstance(part, ToolResult):
+            key, call_id = ("result", _normal(part.result)), part.id
+        else:
+            key, call_id = (role, part.text.strip() if isinstance(part, Text) else part), ""
+        seen = not self._seen.isdisjoint([(*key, call_id), (*key, "")] if call_id else [key])
+        self._seen |= {key} if seen and not call_id else {key, (*key, call_id)}
+        return not seen
+
+
+def _normal(text: str) -> str:
+    return "".join(text.split()).strip('"')
+
+
+def _steps(call: Call) -> Iterator[Message]:
+    """A retrieval is shown as a tool that returned its documents."""
+    content = call.content
+    if call.subject.kind is not Kind.RETRIEVAL:
+        yield from (*content.input, *content.output)
+        return
+    query = json.dumps({"query": content.question}, ensure_ascii=False, separators=(",", ":"))
+    yield Message("assistant", (ToolCall("retrieval", query),))
+    yield from (Message("tool", (ToolResult(document.text, "retrieval"),)) for document in content.output)
+
+
+def _marks(calls: Iterable[Call], final: Content) -> frozenset[Mark]:
+    """What earlier calls lack is a gap in the input of the whole."""
+    marks = set(final.marks)
+    for content in (call.content for call in calls if call.content is not final):
+        marks |= {
+            Mark.MEDIA_OMITTED if m is Mark.MEDIA_OMITTED else Mark.INPUT_TRUNCATED for m in content.marks
+        }
+    return frozenset(marks)
+
+
+def combine(kind: Kind, calls: Sequence[Call]) -> Call:
+    """The last LLM call to end gives the answer and the subject. With no LLM call there is no output."""
+    ordered = sorted(calls, key=lambda call: (call.subject.end_ms, call.subject.start_ms))
+    llm_calls = [call for call in ordered if call.subject.kind is Kind.LLM]
+    last = (llm_calls or ordered)[-1]
+
+    transcript = _Transcript()
+    answer_at = None
+    waiting: list[Call] = []  # steps that ran before any LLM call: they follow the question that caused them
+    for call in ordered:
+        if call.subject.kind is Kind.LLM:
+            transcript.add_input(call)
+        elif llm_calls and answer_at is None and call.subject.ref.trace_id != transcript.trace_id:
+            waiting.append(call)
+            continue
+        steps = [*waiting, call] if call.subject.kind is not Kind.LLM else waiting
+        for message in (message for step in steps for message in _steps(step)):
+            transcript.add(message)
+        waiting = []
+        if call.subject.kind is Kind.LLM:
+            answer_at = len(transcript.messages) if call is last else None
+            for message in call.content.output:
+                transcript.add(message, even_if_seen=True)
+
+    messages = tuple(transcript.messages)
+    answer_at = len(messages) if answer_at is None else answer_at
+    evidence = dict.fromkeys(evidence for call in llm_calls for evidence in call.content.context)
+    content = replace(
+        last.content,
+        input=messages[:answer_at],
+        output=messages[answer_at:],
+        context=tuple(item for item in evidence if not transcript.holds_result(item.text)),
+        tools=tuple(dict.fromkeys(tool for call in llm_calls for tool in call.content.tools)),
+        attributes={
+            key: value for call in (*ordered, last) for key, value in call.content.attributes.items()
+        },
+        marks=_marks(ordered, last.content),
+    )
+    if content.question:
+        content = replace(content, marks=content.marks - {Mark.QUESTION_MISSING})
+    subjects = [call.subject for call in (last, *ordered)]
+    subject = replace(
+        last.subject,
+        kind=kind,
+        start_ms=min(subject.start_ms for subject in subjects),
+        session=next(filter(None, (subject.session for subject in subjects)), ""),
+        user=next(filter(None, (subject.user for subject in subjects)), ""),
+    )
+    return Call(subject, content)

@@ -1,0 +1,83 @@
+"""The whole configuration, with every name resolved, and the checks that span its sections."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from skyeval.model import CHECKS, Evaluator, UserError, ValueType
+from skyeval.settings.evaluators import VARIABLE, EvaluatorEntry
+from skyeval.settings.filters import FIELDS
+from skyeval.settings.judge import NamedJudge
+from skyeval.settings.levels import Levels
+from skyeval.settings.library import LIBRARY
+from skyeval.settings.mistakes import Mistake, suggest
+from skyeval.settings.privacy import Privacy
+from skyeval.settings.rules import ATTRIBUTE, CONTENT_VARIABLES, TASKS_RULE, Rule
+
+KNOWN_VARIABLES = (*CONTENT_VARIABLES, *FIELDS)
+
+
+def variables_of(evaluator: Evaluator) -> list[str]:
+    return VARIABLE.findall(evaluator.instruction)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    all_judges: dict[str, NamedJudge]
+    system_prompt: str
+    levels: Levels
+    privacy: Privacy
+    evaluators: Mapping[str, Evaluator]  # those defined; `evaluator` also knows the library
+    rules: Mapping[str, Rule]
+    switched_off: frozenset[str] = frozenset()  # evaluators
+
+    @property
+    def tasks(self) -> tuple[Evaluator, ...]:
+        """The evaluators that run on every LLM call."""
+        names = self.rules[TASKS_RULE].evaluators if TASKS_RULE in self.rules else ()
+        return self.with_parts(names)
+
+    def evaluator(self, name: str) -> Evaluator:
+        if name in self.evaluators:
+            return self.evaluators[name]
+        if name in LIBRARY:
+            return EvaluatorEntry.model_validate(name).evaluator(self.system_prompt, self.path.parent)
+        raise UserError(f"no evaluator is named {name}: {suggest(name, [*LIBRARY, *self.evaluators])}")
+
+    def with_parts(self, names: tuple[str, ...]) -> tuple[Evaluator, ...]:
+        """Those that are switched on, each weighted score after the evaluators that it is made of."""
+        wanted = (self.evaluator(name) for name in names if name not in self.switched_off)
+        ordered = dict.fromkeys(name for whole in wanted for name in (*whole.weights, whole.name))
+        return tuple(self.evaluator(name) for name in ordered if name not in self.switched_off)
+
+    def evaluator_mistakes(self, evaluator: Evaluator) -> Iterator[Mistake]:
+        if evaluator.lane != CHECKS and evaluator.judge not in self.all_judges:
+            fix = suggest(evaluator.judge, self.all_judges)
+            yield Mistake(("judge",), f"no judge is named {evaluator.judge}: {fix}")
+        for name in evaluator.weights:
+            try:
+                part = self.evaluator(name)
+            except UserError as unknown:
+                yield Mistake(("weights", name), str(unknown))
+                continue
+            if part.weights or part.value_type not in (ValueType.SCORE, ValueType.BOOLEAN):
+                yield Mistake(("weights", name), "only SCORE and BOOLEAN rubrics and checks can be weighted")
+
+    def rule_mistakes(self, rule: Rule) -> Iterator[Mistake]:
+        for index, name in enumerate(rule.evaluators):
+            try:
+                self.evaluator(name)
+            except UserError as unknown:
+                yield Mistake(("evaluators", index), str(unknown))
+                continue
+            for evaluator in self.with_parts((name,)):
+                for variable in unmapped(evaluator, rule):
+                    near = suggest(variable, (*KNOWN_VARIABLES, *rule.variables))
+                    fix = f"{evaluator.name} uses {{{{{variable}}}}}: map it under a rule's variables, or {near}"
+                    yield Mistake(("evaluators", index), fix)
+
+
+def unmapped(evaluator: Evaluator, rule: Rule) -> list[str]:
+    known = (*KNOWN_VARIABLES, *rule.variables)
+    return [name for name in variables_of(evaluator) if name not in known and not name.startswith(ATTRIBUTE)]
