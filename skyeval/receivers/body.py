@@ -1,4 +1,4 @@
-"""What every HTTP receiver takes from a request: its token, its media type and its body, within the limits."""
+"""What every HTTP receiver takes from a request: its token, its media type and its bounded body."""
 
 import asyncio
 import zlib

@@ -35,7 +35,7 @@ class Signal(Frozen, frozen=True):
     name: str  # as in the names of its package and service
     path: str
     rejected_key: str
-    readers: dict[str, Callable[[bytes], Batch]] = {}  # by media type
+    readers: dict[str, Callable[[bytes], Batch]]  # by media type
     strip: Callable[[bytes], bytes] | None = None
 
     @property
@@ -61,7 +61,7 @@ LOGS = Signal(
     {PROTOBUF: otlp_protobuf.read_logs, JSON: otlp_json.read_logs},
     otlp_protobuf.strip_logs,
 )
-METRICS = Signal("metrics", "/v1/metrics", "rejectedDataPoints")  # an SDK sends all three to one address
+METRICS = Signal("metrics", "/v1/metrics", "rejectedDataPoints", {})  # an SDK sends all three to one address
 
 
 class OtlpReceiver:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from skyeval.model import Frozen, SpanRef
 
 Attributes = dict[str, Any]  # strings; from OTLP also numbers, lists and dicts
@@ -27,6 +29,6 @@ class Span(Frozen, frozen=True):
     parent_key: str | None = None  # the parent's span_key
     failed: bool = False
     skip_analysis: bool = False
-    resource: dict[str, str] = {}  # as `dialects.plain_attributes` gives them
+    resource: dict[str, str] = field(default_factory=dict)  # as `dialects.plain_attributes` gives them
     events: tuple[Event, ...] = ()
     entry: bool = False  # it serves a request or consumes a message

@@ -2,9 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
-from io import BytesIO
 
-import aiohttp
 from aiohttp import web
 
 from skyeval.metrics import BAD_INPUT
@@ -13,8 +11,9 @@ from skyeval.ports import Sink
 from skyeval.receivers import zipkin_spans
 from skyeval.receivers.batch import parse
 from skyeval.receivers.body import JSON, PROTOBUF, admitted_token, media_type, read_body
+from skyeval.receivers.forward import forward
 from skyeval.receivers.limits import Refusal
-from skyeval.receivers.relay import OAP_TIMEOUT_SECONDS, TOKEN_KEY, Relay
+from skyeval.receivers.relay import Relay
 from skyeval.settings.environment import Settings, variable
 
 PATH = "/api/v2/spans"
@@ -56,22 +55,7 @@ class ZipkinReceiver:
         if self._oap:
             if self._strip:
                 body = await parse(_STRIPPERS[encoding], body, expected)
-            response = await _forward(self._oap, body, encoding, token)
+            response = await forward(self._oap, PATH, body, encoding, token)
         if self._sink and batch and batch.arrivals and response.status not in (401, 403):
             await self._sink.offer(batch.arrivals)
         return response
-
-
-async def _forward(oap: OapPort, body: bytes, encoding: str, token: str) -> web.Response:
-    given = {"Content-Type": encoding, TOKEN_KEY: token, "Authorization": oap.credential}
-    try:
-        async with oap.session.post(
-            oap.url.removesuffix(PATH) + PATH,
-            data=aiohttp.BytesIOPayload(BytesIO(body)),
-            headers={name: value for name, value in given.items() if value},
-            timeout=aiohttp.ClientTimeout(total=OAP_TIMEOUT_SECONDS),
-            allow_redirects=False,
-        ) as reply:
-            return web.Response(status=reply.status, body=await reply.read(), content_type=reply.content_type)
-    except (aiohttp.ClientError, TimeoutError):
-        return web.Response(status=503, text=f"No answer from the OAP at {oap.variable}.\n")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from skyeval.metrics import BAD_INPUT
-from skyeval.model import Arrival, Call, Fragment, Kind, Reason, Skipped, Unjoined
+from skyeval.model import Arrival, Call, Fragment, Kind
 from skyeval.receivers.dialects import (
     events,
     openinference,
@@ -15,15 +15,16 @@ from skyeval.receivers.dialects import (
     vercel,
 )
 from skyeval.receivers.dialects.calls import arrival_of, content_of
-from skyeval.receivers.dialects.evidence import Sources, repeating_parents
 from skyeval.receivers.dialects.keys import MARKERS, holds_conversation, mentions_genai, plain_attributes
 from skyeval.receivers.dialects.reading import Reading
 from skyeval.receivers.dialects.text import name_of
+from skyeval.receivers.dialects.trace import relate
 from skyeval.receivers.span import Event, Span
 
 __all__ = ["MARKERS", "holds_conversation", "mentions_genai", "plain_attributes", "read_log", "read_spans"]
 
 UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError)
+_MODEL_KEYS = {"gen_ai.response.model", "gen_ai.request.model"}
 
 
 def read_spans(spans: Sequence[Span]) -> list[Arrival]:
@@ -50,9 +51,6 @@ def read_log(origin: Span, event: Event, time_ns: int) -> Arrival | None:
     if not reading.input and not reading.output:
         return None
     return Fragment(origin.ref.trace_id, origin.ref.span_key, time_ns, content_of(reading, {}))
-
-
-_MODEL_KEYS = {"gen_ai.response.model", "gen_ai.request.model"}
 
 
 def _read(span: Span) -> Reading:
@@ -94,20 +92,4 @@ def _read_trace(spans: list[Span]) -> list[Arrival]:
             arrivals.append(arrival)
             if type(arrival) is Call and reading.kind is not Kind.LLM and reading.output:
                 sources.append((reading.source or name_of(span.name), arrival))
-    return arrivals if len(arrivals) < 2 else _related(arrivals, sources, spans)
-
-
-def _related(arrivals: list[Arrival], sources: list[tuple[str, Call]], spans: list[Span]) -> list[Arrival]:
-    parents = {span.ref.span_key: span.parent_key for span in spans}
-    calls = [call for call in arrivals if type(call) is Call and call.subject.kind is Kind.LLM]
-    repeats = repeating_parents(calls, parents)
-    evidence = Sources(sources, parents)
-    for at, arrival in enumerate(arrivals):
-        if type(arrival) is Unjoined:
-            arrivals[at] = Unjoined(evidence.add_to(arrival.call))
-        elif type(arrival) is Call and arrival.subject.kind is Kind.LLM:
-            repeat = arrival.subject.ref.span_key in repeats
-            arrivals[at] = (
-                Skipped(arrival.subject, Reason.PARENT_SPAN) if repeat else evidence.add_to(arrival)
-            )
-    return arrivals
+    return arrivals if len(arrivals) < 2 else relate(arrivals, sources, spans)

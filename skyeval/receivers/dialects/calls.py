@@ -40,7 +40,7 @@ _METADATA = ("ai.telemetry.metadata.", "traceloop.association.properties.")
 _KEYS = {
     "provider": ["gen_ai.provider.name", "gen_ai.system", "llm.system", "llm.provider", "ai.model.provider"],
     "model": ["gen_ai.response.model", "ai.response.model", "llm.model_name", "embedding.model_name"],
-    "request_model": ["gen_ai.request.model", "ai.model.id"],
+    "request_model": ["gen_ai.request.model", "ai.model.id", "llm.request.model_name"],
     "session": [
         *("session.id", "gen_ai.conversation.id", "langfuse.session.id", "session_id"),
         *(prefix + key for prefix in _METADATA for key in ("sessionId", "session_id", "thread_id")),
@@ -57,6 +57,13 @@ _KEYS = {
     ],
 }
 _FIELDS = {key: (rank, field) for field, keys in _KEYS.items() for rank, key in enumerate(keys)}
+_OPERATIONS = {Kind.LLM: "chat", Kind.TOOL: "execute_tool", Kind.RETRIEVAL: "retrieval"}
+_FINISH_REASONS = {  # in OpenAI's words, so that one rule serves all libraries
+    **dict.fromkeys(("tool_call", "tool-calls", "tool_use", "function_call"), "tool_calls"),
+    **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("max_tokens", "max_output_tokens"), "length"),
+    "content-filter": "content_filter",
+}
 _LAST_MS = 253_402_300_799_000  # the end of year 9999, past which no date can be shown
 
 
@@ -104,7 +111,7 @@ def content_of(reading: Reading, attributes: dict[str, str]) -> Content:
         tuple(reading.input),
         tuple(reading.output),
         tools=tuple(reading.tools),
-        finish_reason=reading.finish_reason,
+        finish_reason=_FINISH_REASONS.get(reason := reading.finish_reason.lower(), reason),
         attributes=attributes,
         marks=frozenset(reading.marks),
     )
@@ -123,11 +130,11 @@ def _has_question(reading: Reading) -> bool:
 
 
 def _subject(span: Span, reading: Reading, attributes: dict[str, str]) -> Subject:
-    names = {"request_model": reading.request_model}
+    names = reading.names
     for key in sorted(_FIELDS.keys() & attributes.keys(), key=_FIELDS.__getitem__, reverse=True):
         if value := attributes[key]:
             names[_FIELDS[key][1]] = value[:256]
-    model = names.setdefault("model", names["request_model"])
+    model = names.setdefault("model", names.get("request_model", ""))
     if "provider" not in names:
         known = (provider for prefix, provider in _PROVIDERS.items() if model.startswith(prefix))
         names["provider"] = next(known, "unknown")
@@ -148,6 +155,3 @@ def _subject(span: Span, reading: Reading, attributes: dict[str, str]) -> Subjec
         operation=reading.operation or _OPERATIONS[kind],
         **names,
     )
-
-
-_OPERATIONS = {Kind.LLM: "chat", Kind.TOOL: "execute_tool", Kind.RETRIEVAL: "retrieval"}

@@ -17,6 +17,7 @@ def read(event: Event, reading: Reading) -> None:
         if fields.get("index") in (None, 0, "0"):
             message = load(fields.get("message"))[0] if "message" in fields else fields
             message = message if type(message) is dict else {"content": message}
+            message = {"tool_calls": fields.get("tool_calls")} | message  # OpenLLMetry puts them outside
             reading.add_output(
                 [message | {"role": "assistant", "finish_reason": fields.get("finish_reason")}]
             )

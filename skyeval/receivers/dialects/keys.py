@@ -13,10 +13,11 @@ MARKERS = (b"gen_ai.", b"ai.operationId", b".span.kind")
 
 _CONVERSATION = re.compile(
     r"""(?:
-      gen_ai\.(?: input | output\.messages | system_instructions | completion(?:_json)? | event\.content | choice
-                | prompt(?:_json)?(?!\.(?:name|version)$) | (?:system|user|assistant|tool)\.message
+      gen_ai\.(?: input | output\.messages | system_instructions | event\.content | choice
+                | completion(?:_json)? | prompt(?:_json)?(?!\.(?:name|version)$)
+                | (?:system|user|assistant|tool)\.message | retrieval\.(?:query|documents)
                 | tool\.(?:definitions|call\.arguments|call\.result|arguments|result|input|output)
-                | retrieval\.(?:query|documents) | task\.(?:input|output) | request\.structured_output_schema )
+                | task\.(?:input|output) | request\.structured_output_schema )
     | llm\.(?: input_messages | output_messages | prompts | choices | tools | function_call
              | invocation_parameters | request\.functions | prompt_template\.(?:template|variables) )
     | ai\.(?: prompt | values? | embeddings? | documents | schema | toolCall\.(?:args|result|input|output)

@@ -2,25 +2,26 @@
 
 from typing import Any
 
-from skyeval.model import Kind, Mark, Reason
+from skyeval.model import Kind, Reason
 from skyeval.receivers.dialects import otel
 from skyeval.receivers.dialects.keys import first, unflatten
 from skyeval.receivers.dialects.reading import Reading
+from skyeval.receivers.dialects.shapes import is_part
 from skyeval.receivers.dialects.text import load, name_of
 from skyeval.receivers.span import Attributes
 
-
-def recognises(attributes: Attributes) -> bool:
-    return "llm.request.type" in attributes or first(attributes, *_SIGNS) is not None
-
-
 _SIGNS = (
+    "llm.request.type",
     "traceloop.span.kind",
     "gen_ai.prompt.0.content",
     "gen_ai.completion.0.role",
     "gen_ai.completion.0.content",
     "gen_ai.completion.0.finish_reason",
 )
+
+
+def recognises(attributes: Attributes) -> bool:
+    return first(attributes, *_SIGNS) is not None
 
 
 def read(attributes: Attributes, reading: Reading) -> None:
@@ -39,9 +40,9 @@ def read(attributes: Attributes, reading: Reading) -> None:
         reading.kind = Reason.PARENT_SPAN
     elif reading.kind is Kind.LLM or (reading.kind is None and not entity and not reading.operation):
         reading.kind = Kind.LLM
-        reading.add_input([*map(_with_parts, prompts := unflatten(attributes, "gen_ai.prompt"))])
-        if prompts.has_gaps:
-            reading.marks.add(Mark.INPUT_TRUNCATED)
+        prompts = unflatten(attributes, "gen_ai.prompt")
+        prompts[:] = map(_with_parts, prompts)
+        reading.add_input(prompts)
         reading.add_output(unflatten(attributes, "gen_ai.completion"))
         reading.add_tools(unflatten(attributes, "llm.request.functions"))
 
@@ -49,8 +50,10 @@ def read(attributes: Attributes, reading: Reading) -> None:
 def _with_parts(message: Any) -> Any:
     """Content with several parts is sent as JSON, with nothing to tell it from JSON that a user typed."""
     if type(message) is dict:
+        if "user" in message:  # a plain completion
+            return message["user"]
         parts = load(message.get("content"))[0]
-        if type(parts) is list and parts and all(type(part) is dict and "type" in part for part in parts):
+        if type(parts) is list and parts and all(map(is_part, parts)):
             return message | {"content": parts}
     return message
 

@@ -26,7 +26,7 @@ def read(attributes: Attributes, reading: Reading) -> None:
             attributes, "ai.response.text", "ai.response.object", "ai.result.text", "ai.result.object"
         )
         calls = first(attributes, "ai.response.toolCalls", "ai.result.toolCalls")
-        reading.add_output([{"role": "assistant", "content": text, "tool_calls": calls}])
+        reading.add_answer(text, calls)
         reading.finish_reason = name_of(get("ai.response.finishReason"))
     elif operation.startswith(("ai.generate", "ai.stream")):
         reading.kind = Reason.PARENT_SPAN
