@@ -5,7 +5,17 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any
+
+
+def model_folder(model: str) -> str:
+    """Download the model if need be; mistralrs could too, but it ignores the system's certificates."""
+    if Path(model).is_dir():
+        return model
+    hub = importlib.import_module("huggingface_hub")
+    wanted = ["*.json", "*.jinja", "model*.safetensors"]
+    return str(hub.snapshot_download(model, allow_patterns=wanted, ignore_patterns=["*/*"]))
 
 
 def main(model: str) -> None:
@@ -15,7 +25,8 @@ def main(model: str) -> None:
     os.dup2(2, 1)  # the library prints too
     try:
         mistralrs = importlib.import_module("mistralrs")
-        runner = mistralrs.Runner(mistralrs.Which.Plain(model_id=model), in_situ_quant="Q8_0", max_seqs=1)
+        weights = mistralrs.Which.Plain(model_id=model_folder(model))
+        runner = mistralrs.Runner(weights, in_situ_quant="Q8_0", max_seqs=1)
     except ImportError:
         print("install it with: pip install 'skyeval[local]'", file=parent)
         return

@@ -5,6 +5,7 @@ from collections import deque
 
 FIRST_WINDOW = 8
 LARGEST_WINDOW = 1024
+_QUICKEST_DOUBLING = 0.25  # seconds
 _JITTER = 0.1  # seconds of extra latency that mean nothing
 
 
@@ -50,7 +51,8 @@ class Window:
         elif queueing < min(self._unloaded / 2, headroom / 4):
             self._worst = None
             if load >= self._size / 2:
-                self._size = min(self._size + (1 if self._doubling else 0.1), self._largest)
+                step = min(1, latency / _QUICKEST_DOUBLING) if self._doubling else 0.1
+                self._size = min(self._size + step, self._largest)
 
     def overloaded(self, sent: float, now: float) -> None:
         """Calls that left together fail together, and count once."""
@@ -81,6 +83,7 @@ class Rate:
         self._base = math.inf
         self._searching = False  # one refusal may be chance, so the rate climbs fast until a second
         self._run = 0  # calls sent since the last slowdown
+        self._run_began = -math.inf
         self._patience = 100.0  # calls after which the rate is back where it was refused
         self._slowed_at = -math.inf
         self._strikes = 0  # slowdowns in quick succession
@@ -98,6 +101,8 @@ class Rate:
 
     def sent(self, now: float) -> None:
         self._run += 1
+        if self._run == 1:
+            self._run_began = now
         self._refused_share *= 31 / 32
         self._last_second.append(now)
         while self._last_second[0] <= now - 1:
@@ -116,14 +121,14 @@ class Rate:
             return
         if now < self._tolerant_until and self._refused_share < 0.3:
             return
-        if self._run <= 1 and self._base < math.inf:  # nothing passed, which says nothing about the rate
+        if sent <= self._run_began and self._base < math.inf:  # nothing passed, so the rate is not the cause
             self._hold = min(max(2 * self._hold, 0.1), 8)
         else:
             self._hold = 0.1
             self._slow_down(now, wait or 0)
         if not wait:
             self.held_until = max(self.held_until, now + self._hold)
-        self._slowed_at, self._run, self._searching = now, 0, self._searching and self._refused_share < 0.5
+        self._slowed_at, self._run = now, 0
 
     def _slow_down(self, now: float, wait: float) -> None:
         rate, passed = self.per_second, len(self._last_second)
@@ -132,8 +137,10 @@ class Rate:
             return
         self._strikes = self._strikes + 1 if self._run < self._patience / 2 and not self._searching else 1
         seen = passed if self._searching else max(passed, rate / 2)
+        if self._searching and self._run < 2 * passed and self._base > 0.7 * passed:
+            seen = min(seen, self._base)  # refused as soon as it rose, so the first guess was right
         self._base = max(min(rate, max(seen, 1)) * max(0.96**self._strikes, 0.5), 0.05)
-        self._patience = max(100, 25 * min(wait, 2) * self._base)
+        self._patience = max(min(100, 10 + 60 * self._base), 30 * min(wait, 2) * self._base)
 
         top, slowdowns, calls = self._descent
         if self._searching or self._base >= top or self._run >= self._patience:
@@ -144,4 +151,4 @@ class Rate:
         top, slowdowns, calls = self._descent
         if slowdowns >= 5 and self._base < top / 2 and calls > 5 * slowdowns:
             # Going slower has not helped: a share of calls is refused at any rate, as by a busy gateway.
-            self._base, self._searching, self._tolerant_until = top, True, now + 60
+            self._base, self._searching, self._tolerant_until = max(top, FIRST_WINDOW), True, now + 60
