@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from skyeval.model import Reason
+
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
@@ -45,3 +47,17 @@ for _reason in ("pipeline_capacity", "incomplete_span"):
     DROPPED.labels(_reason)
 for _reason in ("rejected", "timeout", "invalid_response"):
     ERRORS.labels(_reason)
+
+_SKYWALKING_DROPS = {
+    Reason.PIPELINE_CAPACITY: Reason.PIPELINE_CAPACITY,
+    Reason.STORE_UNAVAILABLE: Reason.PIPELINE_CAPACITY,
+    Reason.EXPIRED: Reason.PIPELINE_CAPACITY,
+    Reason.INCOMPLETE_SPAN: Reason.INCOMPLETE_SPAN,
+}
+
+
+def not_evaluated(reason: Reason, count: int = 1) -> None:
+    """Count under our own reason and, where it is a loss, under SkyWalking's nearest."""
+    NOT_EVALUATED.labels(reason.value).inc(count)
+    if reason in _SKYWALKING_DROPS:
+        DROPPED.labels(_SKYWALKING_DROPS[reason].value).inc(count)

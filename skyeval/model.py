@@ -277,6 +277,7 @@ class Job(Frozen, frozen=True):
     priority: int = 0  # higher goes first
     sample_rate: float = 1.0
     run: str = LIVE
+    rates: dict[str, float] = {}  # of the evaluators whose own rule samples below sample_rate
 
     @property
     def lane(self) -> str:

@@ -4,7 +4,7 @@ from base64 import b64encode
 from functools import lru_cache
 from typing import Any
 
-from skyeval.model import Record, ValueType
+from skyeval.model import PPM, Record, ValueType
 
 MAX_NAME_LENGTH = 70  # where an OAP cuts service and instance names
 
@@ -59,3 +59,12 @@ def record_json(record: Record) -> dict[str, Any]:
         "confidence": record.confidence,
         "disagreement": record.disagreement,
     }
+
+
+def shown_value(record: Record) -> str:
+    """The value as a person reads it."""
+    if record.ppm is None:
+        return "n/a" if record.text is None else record.text
+    if record.value_type is ValueType.BOOLEAN:
+        return "true" if record.ppm else "false"
+    return f"{record.ppm / PPM:.2f}"

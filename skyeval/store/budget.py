@@ -4,13 +4,11 @@ A day is a UTC day. Its first half of the cap is free to spend. The second is re
 the day, so that no burst can leave the evening with nothing.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from sqlalchemy import Connection, bindparam, select
 
-from skyeval import metrics
 from skyeval.model import Frozen
 from skyeval.ports import Charge, OverBudget, Reservation
 from skyeval.store.database import Database, StoreUnavailable
@@ -21,7 +19,7 @@ FREE_SHARE = 0.5
 _RELEASED_AHEAD_MS = HOUR_MS
 _LONGEST_REFUSAL_SECONDS = 30
 
-_SPENT = select(spending.c["tokens", "reserved_tokens", "cost", "reserved_cost"]).where(
+_SPENT = select(*spending.c["tokens", "reserved_tokens", "cost", "reserved_cost"]).where(
     spending.c.day == bindparam("on_day")
 )
 _PUT_SPENT = Upsert.replacing(spending)
@@ -63,14 +61,8 @@ class StoredBudget:
     def __init__(self, database: Database, cap: Cap) -> None:
         self.cap = cap
         self._database = database
-        self._refusing_until = 0.0
         # A charge is an upper bound, several times the bill. Pacing by it would waste most of a token limit.
         self._billed_fraction: dict[str, float] = {}
-
-    @property
-    def refusing(self) -> bool:
-        """A charge was just refused, so there is no use in claiming more work."""
-        return time.monotonic() < self._refusing_until
 
     async def reserve(self, charge: Charge) -> Reservation:
         try:
@@ -79,10 +71,6 @@ class StoredBudget:
             raise OverBudget(retry_after=1) from None  # what cannot be counted is not spent
         if isinstance(answer, Reservation):
             return answer
-        if (
-            self.cap.share(charge.tokens, charge.cost) <= FREE_SHARE
-        ):  # one huge call must not hold up the rest
-            self._refusing_until = time.monotonic() + min(answer, 5)
         raise OverBudget(retry_after=answer)
 
     def settle(self, reservation: Reservation, tokens: int, cost: float) -> None:
@@ -120,7 +108,6 @@ class StoredBudget:
                 answers.append(self._reserve(entry, spent[today], pacer, now))
         _PUT_SPENT(connection, [asdict(spent[day]) | {"day": day} for day in sorted(days)])
         pacer.save()
-        metrics.BUDGET_USED.set(self.cap.share(spent[today].tokens, spent[today].cost))
         return answers
 
     def _reserve(self, charge: Charge, spent: Spent, pacer: "_Pacer", now: int) -> Reservation | float:

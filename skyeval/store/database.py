@@ -17,9 +17,10 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from skyeval.model import UserError
 from skyeval.store import tallies
-from skyeval.store.engine import begin_writing, connect
+from skyeval.store.engine import StoreUnavailable, begin_writing, connect
+
+__all__ = ["Database", "StoreUnavailable", "open_database"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,10 +28,6 @@ Item = TypeVar("Item")
 
 MAX_ITEMS_PER_COMMIT = 1000  # keeps a commit far shorter than the second that counts as a stall
 _DEADLOCK = "40P01"
-
-
-class StoreUnavailable(UserError):
-    """The database is down, locked or full. The same write may succeed later."""
 
 
 @dataclass(slots=True)
@@ -156,7 +153,7 @@ def _unavailable(error: Exception) -> StoreUnavailable:
 
 @asynccontextmanager
 async def open_database(url: str) -> AsyncIterator[Database]:
-    database = Database(connect(url))
+    database = Database(await asyncio.to_thread(connect, url))
     try:
         yield database
     finally:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from skyeval.model import UserError
 from skyeval.store.sql import exclusive
@@ -22,6 +22,10 @@ _SQLITE_PRAGMAS = (
 )
 
 
+class StoreUnavailable(UserError):
+    """The database is down, locked or full. The same thing may succeed later."""
+
+
 def connect(database_url: str) -> Engine:
     url = make_url(database_url)
     try:
@@ -31,7 +35,8 @@ def connect(database_url: str) -> Engine:
         migrate(engine)
     except (OSError, DBAPIError) as error:
         cause = str(getattr(error, "orig", error)).strip()
-        raise UserError(f"Cannot open the store at {url} (SW_AI_EVALUATION_DATABASE_URL): {cause}") from None
+        kind = StoreUnavailable if isinstance(error, OperationalError) else UserError
+        raise kind(f"Cannot open the store at {url} (SW_AI_EVALUATION_DATABASE_URL): {cause}") from None
     return engine
 
 

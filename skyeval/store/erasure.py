@@ -32,7 +32,7 @@ def match(connection: Connection, trace_id: str | None, session: str | None, use
     """Whatever may hold the text: the calls, their untagged neighbours, and sessions made from them."""
 
     def found(*conditions: ColumnElement[bool]) -> dict[int, tuple[str, str | None]]:
-        query = select(subjects.c["id", "trace_id", "session_id"]).where(*conditions)
+        query = select(*subjects.c["id", "trace_id", "session_id"]).where(*conditions)
         return {at: (trace, in_session) for at, trace, in_session in connection.execute(query)}
 
     column, value = next(

@@ -18,7 +18,7 @@ _GET = select(memory.c.key, memory.c.value).where(
 
 
 def get(connection: Connection, keys: Sequence[str]) -> list[bytes | None]:
-    found = {key: value for key, value in connection.execute(_GET, {"keys": keys, "now": now_ms()}).all()}
+    found = dict(connection.execute(_GET, {"keys": keys, "now": now_ms()}).all())
     return [found.get(key) for key in keys]
 
 

@@ -13,10 +13,10 @@ from skyeval.store.sql import exclusive
 from skyeval.store.tallies import Level
 
 Channels = Mapping[str, Callable[[Record], bool]]  # each channel, and which records it wants
-Follower = Callable[[Connection, Sequence[Record]], None]
 
 LEASE_MS = 12_000
 PARCEL_RECORDS = 400
+_PARCEL_ROWS = 100
 
 _decode = msgspec.msgpack.Decoder(list[Record]).decode
 _INSERT = insert(outbox)
@@ -27,15 +27,24 @@ _CONTENTS = select(outbox.c.records).where(_IDS).order_by(outbox.c.id)
 _WAITING = (
     select(outbox.c.id, outbox.c["count"])
     .where(outbox.c.channel == bindparam("name"), outbox.c.due_ms <= bindparam("now"))
-    .limit(PARCEL_RECORDS // 4)
+    .limit(_PARCEL_ROWS)
 )
 _NEWEST = _WAITING.order_by(outbox.c.id.desc()).with_for_update(skip_locked=True)
 _OLDEST = _WAITING.order_by(outbox.c.id)
 
 
+class Follower(Frozen, frozen=True):
+    """Keeps something in the store up to date with the records, such as summaries."""
+
+    wants: Callable[[Record], bool]
+    take: Callable[[Connection, Sequence[Record]], None]
+    retract: Callable[[Connection, Sequence[Record]], None] | None = None  # for those replaced or erased
+
+
 class Parcel(Frozen, frozen=True):
     ids: list[int]
     records: list[Record]
+    full: bool  # more may be waiting
 
 
 def post(connection: Connection, records: Sequence[Record], channels: Channels) -> None:
@@ -69,7 +78,7 @@ def any_waiting(connection: Connection, channel: str, now_ms: int) -> bool:
     return connection.execute(_OLDEST, {"name": channel, "now": now_ms}).first() is not None
 
 
-def _parcel(connection: Connection, waiting: Sequence[Row[Any]]) -> Parcel:
+def _parcel(connection: Connection, waiting: Sequence[Row[Any, Any]]) -> Parcel:
     ids, total = [], 0
     for row_id, count in waiting:
         if total >= PARCEL_RECORDS:
@@ -77,7 +86,8 @@ def _parcel(connection: Connection, waiting: Sequence[Row[Any]]) -> Parcel:
         ids.append(row_id)
         total += count
     stored = connection.scalars(_CONTENTS, {"ids": ids}).all() if ids else []
-    return Parcel(ids, [record for encoded in stored for record in _decode(encoded)])
+    full = total >= PARCEL_RECORDS or len(ids) == _PARCEL_ROWS
+    return Parcel(ids, [record for encoded in stored for record in _decode(encoded)], full)
 
 
 def claim(connection: Connection, channel: str, now_ms: int) -> Parcel:
@@ -97,23 +107,23 @@ def acknowledge(connection: Connection, ids: Sequence[int]) -> None:
         tallies.shift(connection, Level.OUTBOX_BYTES, -sum(connection.scalars(_DELETE, {"ids": ids})))
 
 
-def follow(connection: Connection, channel: str, follower: Follower) -> int:
+def follow(connection: Connection, channel: str, follower: Follower) -> bool:
     """Hand records to a follower inside the store: in order, exactly once, and on one replica at a time."""
     exclusive(connection, channel)
     parcel = _parcel(connection, connection.execute(_OLDEST, {"name": channel, "now": 0}).all())
     if parcel.records:
-        follower(connection, parcel.records)
+        follower.take(connection, parcel.records)
     acknowledge(connection, parcel.ids)
-    return len(parcel.records)
+    return parcel.full
 
 
-def trim(connection: Connection, max_bytes: int) -> list[tuple[str, int]]:
+def trim(connection: Connection, channels: Sequence[str], max_bytes: int) -> list[tuple[str, int]]:
     """Drop the oldest rows of an outbox that is too large, and give their channels and counts."""
     excess = tallies.levels(connection)[Level.OUTBOX_BYTES] - max_bytes
     dropped = []
     if excess > 0:
-        oldest = select(outbox.c["id", "channel", "count", "size"]).order_by(outbox.c.id).limit(500)
-        for row in connection.execute(oldest).all():
+        oldest = select(*outbox.c["id", "channel", "count", "size"]).order_by(outbox.c.id).limit(500)
+        for row in connection.execute(oldest.where(outbox.c.channel.in_(channels))).all():
             if excess > 0:
                 excess -= row.size
                 dropped.append(row)

@@ -41,6 +41,7 @@ def job_row(subject_id: int, service: str, job: Job, size: int, now_ms: int) -> 
         "created_ms": now_ms,
         "sample_rate": job.sample_rate,
         "variables": msgspec.msgpack.encode(job.variables) if job.variables else None,
+        "rates": msgspec.msgpack.encode(job.rates) if job.rates else None,
         "tries": 0,
     }
 
@@ -53,6 +54,7 @@ def job_from(connection: Connection, row: Row[Any]) -> Job:
         row.priority,
         row.sample_rate,
         row.run,
+        msgspec.msgpack.decode(row.rates) if row.rates else {},
     )
 
 
@@ -192,18 +194,10 @@ def wake_checks(connection: Connection, subject_ids: Iterable[int]) -> None:
 
 def shared_columns(row: Row[Any]) -> JobRow:
     """What a job keeps as it moves between `jobs` and `unscored`."""
-    names = (
-        "subject_id",
-        "lane",
-        "service",
-        "run",
-        "versions",
-        "priority",
-        "size",
-        "sample_rate",
-        "variables",
-    )
-    return {name: getattr(row, name) for name in names}
+    return {column.name: getattr(row, column.name) for column in unscored.c if column.name not in _OWN}
+
+
+_OWN = ("id", "created_ms", "reason", "detail")
 
 
 def unscored_row(job: Row[Any], reason: str, detail: str, now_ms: int) -> JobRow:
@@ -237,6 +231,10 @@ class Unfinished(Frozen, frozen=True):
     reason: str  # waiting, judging, or why it ended
     detail: str
     tries: int = 0
+
+    @property
+    def waiting(self) -> bool:
+        return self.reason in ("waiting", "judging")
 
 
 def unfinished(connection: Connection, subject_id: int) -> list[Unfinished]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import Attempt, Call, Evaluator, Frozen, Job, Record
-from skyeval.store import attempts, evaluators, outbox, queue, records, subjects, tallies
+from skyeval.store import attempts, erasure, evaluators, outbox, queue, records, subjects, tallies
 from skyeval.store.queue import Lease
-from skyeval.store.sql import now_ms
+from skyeval.store.sql import chunks, now_ms
 from skyeval.store.tallies import Tally
 
 
@@ -36,6 +37,7 @@ class Direct(Frozen, frozen=True):
 @dataclass(frozen=True, eq=False)
 class Results:
     channels: outbox.Channels
+    followers: Sequence[outbox.Follower] = ()
 
     def finish(self, connection: Connection, finished: Sequence[tuple[Lease, Result]]) -> list[bool]:
         """Say for each whether its lease still held. Nothing is written for one that did not."""
@@ -76,9 +78,23 @@ class Results:
         return ids
 
     def submit(self, connection: Connection, record: Record) -> None:
-        """A label, feedback or an outside score for a stored subject. It replaces the sender's earlier one."""
+        """A label, feedback or an outside score for a stored subject. It replaces an earlier one."""
+        slot = attrgetter("task", "evaluator_version", "source", "run")
+        earlier = records.of_subject(connection, record.subject_id)
+        self._retract(connection, [old for old in earlier if slot(old) == slot(record)])
         records.replace(connection, record)
         outbox.post(connection, [record], self.channels)
+
+    def forget(self, connection: Connection, matched: erasure.Match) -> int:
+        """Give the number of records that were erased."""
+        for ids in chunks(matched.subject_ids):
+            self._retract(connection, [record for at in ids for record in records.of_subject(connection, at)])
+        return erasure.forget(connection, matched)
+
+    def _retract(self, connection: Connection, gone: Sequence[Record]) -> None:
+        for follower in self.followers:
+            if gone and follower.retract:
+                follower.retract(connection, gone)
 
     def _keep(self, connection: Connection, entries: Sequence[tuple[int, Call, Job, Result]]) -> None:
         made, scored = [], []

@@ -40,7 +40,7 @@ def count(connection: Connection, failed: Failed) -> list[tuple[str, str, int]]:
     """By reason and detail."""
     kind = unscored.c["reason", "detail"]
     query = select(*kind, func.count()).where(*failed.conditions()).group_by(*kind).order_by(*kind)
-    return [(reason, detail, jobs) for reason, detail, jobs in connection.execute(query)]
+    return [(row[0], row[1], row[2]) for row in connection.execute(query)]
 
 
 def requeue(

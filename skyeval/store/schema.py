@@ -88,6 +88,7 @@ def _job_columns() -> list[Column[Any]]:
         *required(BigInteger, "priority", "size", "created_ms"),
         Column("sample_rate", Double, nullable=False),
         Column("variables", LargeBinary),
+        Column("rates", LargeBinary),
     ]
 
 

@@ -32,7 +32,7 @@ class Upsert:
     """An INSERT with an ON CONFLICT clause. Without `clause`, rows that exist are left alone."""
 
     def __init__(self, table: Table, clause: Callable[[Any], Any] | None = None) -> None:
-        inserts = {"sqlite": sqlite.insert(table), "postgresql": postgresql.insert(table)}
+        inserts: dict[str, Any] = {"sqlite": sqlite.insert(table), "postgresql": postgresql.insert(table)}
         self._statements = {
             engine: clause(insert) if clause else insert.on_conflict_do_nothing()
             for engine, insert in inserts.items()

@@ -84,7 +84,7 @@ def shift(connection: Connection, level: Level, by: int) -> None:
 
 
 def levels(connection: Connection) -> dict[Level, int]:
-    stored = {label: value for label, value in connection.execute(_LEVELS)}
+    stored = dict(connection.execute(_LEVELS).all())
     pending = connection.info.get(_PENDING, {})
     return {level: int(stored.get(level, 0) + pending.get((Tally.LEVEL, 0, "", level), 0)) for level in Level}
 
@@ -95,6 +95,4 @@ def counts(connection: Connection, name: Tally, since_ms: int = 0) -> list[Count
 
 def totals(connection: Connection, name: Tally, since_ms: int = 0) -> dict[str, float]:
     """Sums by label."""
-    return {
-        label: total for label, total in connection.execute(_TOTALS, {"name": name.value, "since": since_ms})
-    }
+    return dict(connection.execute(_TOTALS, {"name": name.value, "since": since_ms}).all())

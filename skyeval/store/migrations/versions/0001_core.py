@@ -202,6 +202,7 @@ def upgrade() -> None:
         sa.Column("created_ms", sa.BigInteger(), nullable=False),
         sa.Column("sample_rate", sa.Double(), nullable=False),
         sa.Column("variables", sa.LargeBinary(), nullable=True),
+        sa.Column("rates", sa.LargeBinary(), nullable=True),
         sa.Column("tries", sa.Integer(), nullable=False),
         sa.Column("due_ms", sa.BigInteger(), nullable=True),
         sa.Column("token", sa.BigInteger(), nullable=True),
@@ -273,6 +274,7 @@ def upgrade() -> None:
         sa.Column("created_ms", sa.BigInteger(), nullable=False),
         sa.Column("sample_rate", sa.Double(), nullable=False),
         sa.Column("variables", sa.LargeBinary(), nullable=True),
+        sa.Column("rates", sa.LargeBinary(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("detail", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(

@@ -1,0 +1,84 @@
+"""The server's life: downstream starts first, and upstream stops first."""
+
+import asyncio
+import gc
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
+
+import grpc
+import structlog
+
+from skyeval.app.assembly import open_channel, open_pipeline, running
+from skyeval.app.listeners import listening
+from skyeval.pipeline.flow import Pipeline
+from skyeval.pipeline.intake import NoStore
+from skyeval.pipeline.loops import repeat
+from skyeval.reporters import report_health
+from skyeval.settings.environment import Settings
+from skyeval.settings.file import load_config
+from skyeval.store.database import StoreUnavailable, open_database
+
+log = structlog.get_logger()
+
+
+async def serve(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    # The store's thread needs the GIL back after each statement, and would wait 5 ms for it every time.
+    sys.setswitchinterval(0.001)
+
+    async with AsyncExitStack() as stack:
+        channel = await stack.enter_async_context(open_channel(settings))
+        pipeline = None
+        if settings.evaluating:
+            load_config(settings.config)  # a mistake in it stops the start, whatever state the store is in
+            if channel is not None:
+                await stack.enter_async_context(running(report_health(settings, channel)))
+            if settings.relaying:
+                await _relay_until_store_opens(settings, channel, stop)
+            if not stop.is_set():
+                pipeline = await stack.enter_async_context(open_pipeline(settings, channel))
+                await _start(stack, pipeline)
+        if not stop.is_set():
+            sink = pipeline.intake if pipeline else None
+            await stack.enter_async_context(listening(settings, channel, sink, pipeline))
+        gc.freeze()  # what exists now lives on, and need not be scanned again and again
+        await stop.wait()
+        log.info("stopping")
+    log.info("stopped")
+
+
+async def _start(stack: AsyncExitStack, pipeline: Pipeline) -> None:
+    await stack.enter_async_context(running(repeat("gauges", pipeline.measure, 1)))
+    if pipeline.settings.role != "ingest":
+        for grader in pipeline.lanes.graders.values():
+            if grader.problem:
+                log.warning(grader.problem, file=str(pipeline.settings.config))
+        stack.push_async_callback(pipeline.flush)
+        await stack.enter_async_context(running(pipeline.run()))
+    stack.push_async_callback(pipeline.intake.drain)
+    if pipeline.settings.kafka_bootstrap_servers and pipeline.settings.role != "judge":
+        from skyeval.receivers.kafka import consume
+
+        await stack.enter_async_context(running(consume(pipeline.settings, pipeline.intake)))
+
+
+async def _relay_until_store_opens(
+    settings: Settings, channel: grpc.aio.Channel | None, stop: asyncio.Event
+) -> None:
+    """Agents depend on the relay, so a restart during the store's outage must not take it down."""
+    async with AsyncExitStack() as stack:
+        relaying = False
+        while not stop.is_set():
+            try:
+                async with open_database(settings.database_url):
+                    return
+            except StoreUnavailable as error:
+                if not relaying:
+                    log.error("relaying only, until the store opens", error=str(error))
+                    await stack.enter_async_context(listening(settings, channel, NoStore(), None))
+                    relaying = True
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 1)

@@ -1,0 +1,111 @@
+"""The whole path, put together.
+
+receivers -> intake -> queue -> workers -> evaluation -> records + outbox -> couriers -> reporters
+               ^-- gatherer                    ^-- API calls, experiments        `-> followers
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from skyeval import metrics
+from skyeval.model import CHECKS, PPM, Attempt, Subject, UserError
+from skyeval.pipeline import delivery, upkeep
+from skyeval.pipeline.catalog import Catalog
+from skyeval.pipeline.delivery import Courier
+from skyeval.pipeline.evaluation import Evaluation
+from skyeval.pipeline.gathering import Gatherer
+from skyeval.pipeline.intake import Intake
+from skyeval.pipeline.lanes import Lanes
+from skyeval.pipeline.loops import repeat
+from skyeval.pipeline.workers import Workers
+from skyeval.ports import Reporter
+from skyeval.settings.environment import Settings
+from skyeval.store.admission import Door
+from skyeval.store.budget import Cap, StoredBudget
+from skyeval.store.database import Database, StoreUnavailable
+from skyeval.store.memory import StoredMemory
+from skyeval.store.outbox import Follower
+from skyeval.store.results import Results
+
+_FLUSH_SECONDS = 5
+
+
+class Pipeline:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        catalog: Catalog,
+        reporters: Mapping[str, Reporter],
+        followers: Mapping[str, Follower],
+        on_attempt: Callable[[Subject, Attempt], None],
+    ) -> None:
+        self.settings = settings
+        self.database = database
+        self.catalog = catalog
+        self.cap = _cap(settings, catalog)
+        self._followers = followers
+        self._couriers = {
+            channel: Courier(database, channel, reporter) for channel, reporter in reporters.items()
+        }
+
+        channels = {name: one.wants for group in (reporters, followers) for name, one in group.items()}
+        budget = StoredBudget(database, self.cap)
+        door = Door(
+            settings.buffer_size, int(settings.max_store_size * upkeep.QUEUE_SHARE), settings.max_per_trace
+        )
+        self.results = Results(channels, tuple(followers.values()))
+        self.lanes = Lanes(settings, catalog, budget, StoredMemory(database))
+        self.evaluation = Evaluation(database, catalog, self.lanes, self.results, self.cap, on_attempt)
+        self.workers = Workers(database, self.lanes, self.evaluation, self.results)
+        self.intake = Intake(database, catalog, door, settings.sample_rate / PPM, self.workers.queued)
+
+    async def run(self) -> None:
+        """Everything downstream of the queue, until cancelled."""
+        database = self.database
+        tidy = partial(upkeep.tidy, database, self.settings, list(self._couriers))
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.workers.run())
+            group.create_task(repeat("gathering", Gatherer(database, self.intake).step, 0.5))
+            group.create_task(repeat("retention", tidy, upkeep.TIDY_SECONDS))
+            for channel, courier in self._couriers.items():
+                group.create_task(repeat(channel, courier.step, delivery.PAUSE_SECONDS))
+            for channel, follower in self._followers.items():
+                follow = partial(delivery.follow, database, channel, follower)
+                group.create_task(repeat(channel, follow, delivery.PAUSE_SECONDS))
+
+    async def measure(self) -> None:
+        for lane, grader in self.lanes.graders.items():
+            if lane != CHECKS and self.settings.role != "ingest":
+                metrics.JUDGE_CAPACITY.labels(lane).set(grader.capacity)
+        await upkeep.measure(self.database, self.cap)
+
+    async def catch_up(self) -> None:
+        """Bring summaries and other followers up to date with the records."""
+        for channel, follower in self._followers.items():
+            while await delivery.follow(self.database, channel, follower):
+                pass
+
+    async def flush(self) -> None:
+        """At a stop, send what can be sent soon. The rest is sent after the next start."""
+        with suppress(TimeoutError, StoreUnavailable):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                await asyncio.gather(
+                    self.catch_up(), *(courier.flush() for courier in self._couriers.values())
+                )
+
+
+def _cap(settings: Settings, catalog: Catalog) -> Cap:
+    if settings.daily_cost is None:
+        return Cap(settings.daily_tokens)
+    judges = catalog.config.all_judges
+    if unpriced := [name for name, judge in judges.items() if not (judge.priced or judge.members)]:
+        raise UserError(
+            f"SW_AI_EVALUATION_DAILY_COST needs prices: in {settings.config},"
+            f" set input-price and output-price for these judges: {', '.join(unpriced)}"
+        )
+    return Cap(
+        settings.daily_tokens if "daily_tokens" in settings.model_fields_set else None, settings.daily_cost
+    )

@@ -1,0 +1,53 @@
+"""The graders in force: one for each judge that the configuration names, and one for the checks."""
+
+import structlog
+
+from skyeval.judge import build_judges
+from skyeval.model import CHECKS
+from skyeval.pipeline.catalog import Catalog
+from skyeval.pipeline.checks import Checks
+from skyeval.ports import Budget, Grader, Memory
+from skyeval.settings.environment import Settings
+
+log = structlog.get_logger()
+
+
+class Lanes:
+    def __init__(self, settings: Settings, catalog: Catalog, budget: Budget, memory: Memory) -> None:
+        self._settings = settings
+        self._catalog = catalog
+        self._budget = budget
+        self._memory = memory
+        self._checks = Checks(settings.config.parent)
+        self._retired: list[Grader] = []  # calls may still be in flight on them
+        self._config = catalog.config
+        self._graders = self._build()
+
+    @property
+    def graders(self) -> dict[str, Grader]:
+        if self._config is not self._catalog.config:
+            before, self._config = self._config, self._catalog.config
+            if before.all_judges != self._config.all_judges:
+                self._retired += [grader for lane, grader in self._graders.items() if lane != CHECKS]
+                self._graders = self._build()
+        return self._graders
+
+    def _build(self) -> dict[str, Grader]:
+        judges = build_judges(
+            self._config.all_judges,
+            budget=self._budget,
+            memory=self._memory,
+            max_content_length=self._settings.max_content_length,
+            max_concurrency=self._settings.consumer_threads,
+        )
+        return {**judges, CHECKS: self._checks}
+
+    async def close_retired(self) -> None:
+        """For when no job is being graded."""
+        while self._retired:
+            await self._retired.pop().aclose()
+
+    async def aclose(self) -> None:
+        await self.close_retired()
+        for grader in self._graders.values():
+            await grader.aclose()
