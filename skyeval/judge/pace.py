@@ -136,7 +136,7 @@ class Rate:
             self._base, self._searching = max(passed, FIRST_WINDOW), True
             return
         self._strikes = self._strikes + 1 if self._run < self._patience / 2 and not self._searching else 1
-        seen = passed if self._searching else max(passed, rate / 2)
+        seen = max(passed, (self._base if self._searching else rate) / 2)
         if self._searching and self._run < 2 * passed and self._base > 0.7 * passed:
             seen = min(seen, self._base)  # refused as soon as it rose, so the first guess was right
         self._base = max(min(rate, max(seen, 1)) * max(0.96**self._strikes, 0.5), 0.05)
@@ -152,3 +152,4 @@ class Rate:
         if slowdowns >= 5 and self._base < top / 2 and calls > 5 * slowdowns:
             # Going slower has not helped: a share of calls is refused at any rate, as by a busy gateway.
             self._base, self._searching, self._tolerant_until = max(top, FIRST_WINDOW), True, now + 60
+            self._strikes = 0

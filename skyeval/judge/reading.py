@@ -36,7 +36,7 @@ class _Invalid(Exception):
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        found[key] = value if found.get(key, value) == value else _CONFLICT
+        found[key] = _CONFLICT if key in found and found[key] != value else value
     return found
 
 
@@ -87,7 +87,8 @@ def _only_verdict(reply: str, names: Collection[str]) -> dict[str, Any]:
                 continue
             try:
                 value, place = _decode(reply, landmark.start())
-            except (ValueError, RecursionError):
+            except (ValueError, RecursionError) as error:
+                place = max(place, getattr(error, "pos", 0))  # what it holds does not stand alone
                 if (broken := broken + 1) > _MAX_BROKEN_OBJECTS:
                     raise _Invalid("malformed_json") from None
                 continue
@@ -105,12 +106,11 @@ def _only_verdict(reply: str, names: Collection[str]) -> dict[str, Any]:
     if thinking_from:
         raise _Invalid("truncated")
 
-    rest = "".join([*prose, reply[prose_start:]])
-    left_open = rest.count("{") > rest.count("}") and _OBJECT_START.search(rest)
-    started = any(re.search(rf"""["']{re.escape(name)}["']\s*:\s*\{{""", rest.casefold()) for name in names)
-    if left_open:
+    tail = reply[prose_start:]
+    if tail.count("{") > tail.count("}") and _OBJECT_START.search(tail):
         raise _Invalid("truncated")
-    if started:
+    rest = "".join([*prose, tail]).casefold()
+    if "{" in rest and any(re.search(rf"""["']{re.escape(name)}["']\s*:\s*\{{""", rest) for name in names):
         raise _Invalid("ambiguous_verdict" if found else "malformed_json")
     if not found:
         raise _Invalid("no_verdict" if reply.strip() else "empty_reply")
@@ -153,7 +153,7 @@ def _grade(entries: list[Any], evaluator: Evaluator) -> Grade:
     if not entries:
         raise _Invalid("missing_task")
     entry = entries[0]
-    if entry is _CONFLICT or any(other != entry for other in entries):
+    if entry is _CONFLICT or any(other != entry for other in entries[1:]):
         raise _Invalid("ambiguous_verdict")
     if not isinstance(entry, dict) or "value" not in entry:
         raise _Invalid("missing_value")

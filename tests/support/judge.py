@@ -16,6 +16,7 @@ As a process of its own, so that its CPU is not the caller's:
 import argparse
 import asyncio
 import collections
+import functools
 import json
 import re
 import socket
@@ -109,6 +110,28 @@ def refusal(status, message, code=None, param=None, headers=None):
     return Response(status, {"error": {"message": message, "code": code, "param": param}}, headers or {})
 
 
+class RateLimit:
+    def __init__(self, per_second, kind):
+        self.per_second = per_second
+        self.kind = kind
+        self._admitted = collections.deque()
+        self._bucket_empty_at = -1.0
+
+    def admits(self, now):
+        if self.kind == "bucket":  # holds one second's worth
+            empty_at = max(self._bucket_empty_at, now - 1) + 1 / self.per_second
+            if empty_at <= now:
+                self._bucket_empty_at = empty_at
+            return empty_at <= now
+        since = now - 1 if self.kind == "sliding" else int(now)
+        while self._admitted and self._admitted[0] < since:
+            self._admitted.popleft()
+        if len(self._admitted) >= self.per_second:
+            return False
+        self._admitted.append(now)
+        return True
+
+
 class _Address:
     port: int
 
@@ -137,7 +160,7 @@ class ScriptedJudge(_Address):
         self.rate_limit = None  # requests a second
         self.limiter = "window"  # or "bucket", or "sliding"
         self.retry_after = None  # the header's value on a 429
-        self.hang = False  # holds requests until it is switched off
+        self.hang = False  # holds all requests, or those with this text, until it is switched off
         self.outage = None  # an HTTP status, or "drop" to close the connection
         self.set(**switches)
         self.requests = []  # refused ones too
@@ -145,8 +168,7 @@ class ScriptedJudge(_Address):
             self.most_in_flight
         ) = 0
         self._keep_requests = keep_requests
-        self._admitted = collections.deque()
-        self._bucket_empty_at = 0.0
+        self._limits = functools.cache(RateLimit)
         self._slots = None
         self._socket = socket.create_server(("127.0.0.1", port), backlog=4096)
         self.port = self._socket.getsockname()[1]
@@ -204,14 +226,14 @@ class ScriptedJudge(_Address):
         return web.Response(status=response.status, body=payload, headers=headers)
 
     async def _respond(self, request):
-        while self.hang:  # noqa: ASYNC110 - another thread sets it
+        while (hang := self.hang) and (hang is True or hang in request.transcript):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         if not request.path.partition("?")[0].endswith("/chat/completions"):
             return refusal(404, "No such path.")
         if self.outage:
             self.failed += 1
             return refusal(self.outage, "The judge is down.")
-        if self.rate_limit and not self.admits(request.time):
+        if self.rate_limit and not self._limits(self.rate_limit, self.limiter).admits(request.time):
             self.refused += 1
             headers = {} if self.retry_after is None else {"retry-after": str(self.retry_after)}
             return refusal(429, "Slow down.", "rate_limit_exceeded", headers=headers)
@@ -230,20 +252,6 @@ class ScriptedJudge(_Address):
             if isinstance(reply.body, dict) and isinstance(usage := reply.body.get("usage"), dict):
                 self.billed_tokens += usage.get("total_tokens") or 0
         return reply
-
-    def admits(self, now):
-        if self.limiter == "bucket":  # holds one second's worth
-            empty_at = max(self._bucket_empty_at, now - 1) + 1 / self.rate_limit
-            if empty_at <= now:
-                self._bucket_empty_at = empty_at
-            return empty_at <= now
-        since = now - 1 if self.limiter == "sliding" else int(now)
-        while self._admitted and self._admitted[0] < since:
-            self._admitted.popleft()
-        if len(self._admitted) >= self.rate_limit:
-            return False
-        self._admitted.append(now)
-        return True
 
 
 class JudgeProcess(_Address):
