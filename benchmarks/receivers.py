@@ -36,9 +36,7 @@ from tests.support.spans import JSON, PROTOBUF, Sent
 SIZES = {"small": (40, 1), "large": (1000, 6)}  # spans in a request, and turns in a conversation
 TARGET = 0.5
 SECONDS = 0.1  # of CPU, for each of three rounds
-WORDS = (
-    ["the", "order", "was", "shipped", "on", "Monday", "and", "a", "refund", "takes", "three", "working", "days", "after", "we", "receive", "it", "退款"]
-)
+WORDS = ["the", "order", "was", "shipped", "on", "Monday.", "a", "refund", "takes", "three", "days,", "退款"]
 
 
 def trace(rng, genai_share, turns):
@@ -253,10 +251,14 @@ def in_process(work, bodies):
     raise AssertionError
 
 
+def beside(rate, floor):
+    return f"{rate:12,.0f}{floor:11,.0f}{rate / floor:7.2f}"
+
+
 async def measure(pipe):
     ours, bare = pipe.recv()
     print(
-        f"{'spans a second':34}{'listener':>10}{'decoding':>10}{'ratio':>7}{'reader':>12}{'decoding':>11}{'ratio':>7}"
+        f"{'spans a second':32}{'listener':>12}{'decoding':>11}  ratio{'reader':>12}{'decoding':>11}  ratio"
     )
     ratios = {"listener": [], "reader": []}
     for (size, (count, turns)), share in product(SIZES.items(), (0.05, 1)):
@@ -275,10 +277,7 @@ async def measure(pipe):
                 floor, _ = await through_listener(pipe, bare, path, content_type, bodies)
                 rounds.append((listener, floor, in_process(read, bodies), in_process(decode, bodies)))
             a, b, c, d = (count / min(column) for column in zip(*rounds, strict=True))
-            print(
-                f"{name:20}{size:7}{share:>5.0%}  {a:10,.0f}{b:10,.0f}{a / b:7.2f}{c:12,.0f}{d:11,.0f}{c / d:7.2f}",
-                flush=True,
-            )
+            print(f"{name:20}{size:7}{share:>5.0%}{beside(a, b)}{beside(c, d)}", flush=True)
             if share < 1:
                 ratios["listener"].append(a / b)
                 ratios["reader"].append(c / d)

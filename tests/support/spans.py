@@ -165,7 +165,7 @@ WIRES = {
 
 @asynccontextmanager
 async def http_receivers(sink, **given):
-    """Yields a client of the receivers, which listen on the test's own loop. `given` are fields of Settings."""
+    """Yields a client of receivers on the test's own loop. `given` are fields of Settings."""
     settings, app = Settings(**given), web.Application(handler_args={"auto_decompress": False})
     async with AsyncExitStack() as stack:
         channel = await stack.enter_async_context(oap_channel(settings)) if settings.oap_address else None

@@ -3,19 +3,23 @@
 from skyeval.receivers.dialects import otel
 from skyeval.receivers.dialects.keys import first
 from skyeval.receivers.dialects.reading import Reading
+from skyeval.receivers.dialects.shapes import parts_if_any
 from skyeval.receivers.dialects.text import load
 from skyeval.receivers.span import Attributes, Event
 
+_TEXTS = ("content", "message")
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
 
 
 def read(event: Event, reading: Reading) -> None:
     attributes = event.attributes
-    body = load(event.body or attributes.get("gen_ai.event.content"))[0] or attributes
-    fields = body if type(body) is dict else {"content": body}
+    body = event.body or load(attributes.get("gen_ai.event.content"))[0]
+    if not body:  # an event on a span has attributes only, and they cannot nest
+        body = attributes | {key: parts_if_any(attributes[key]) for key in _TEXTS if key in attributes}
+    fields = loaded if type(loaded := load(body)[0]) is dict else {"content": body}
     if event.name == "gen_ai.choice":
         if fields.get("index") in (None, 0, "0"):
-            message = load(fields.get("message"))[0] if "message" in fields else fields
+            message = fields.get("message", fields)
             message = message if type(message) is dict else {"content": message}
             message = {"tool_calls": fields.get("tool_calls")} | message  # OpenLLMetry puts them outside
             reading.add_output(

@@ -4,12 +4,12 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from skyeval.receivers.dialects.text import MAX_NAME, clean, compact, name_of, without_base64
+from skyeval.receivers.dialects.text import MAX_NAME, clean, compact, without_base64
 from skyeval.receivers.limits import MAX_ATTRIBUTE_LENGTH, MAX_ATTRIBUTES, MAX_NESTING
 from skyeval.receivers.span import Attributes
 
-# Raw bytes that hold none of these hold no span or log record that any dialect reads.
-MARKERS = (b"gen_ai.", b"ai.operationId", b".span.kind")
+# `gen_ai.`, `ai.operationId` or `.span.kind`. Starting at the dot that they share makes it one quick scan.
+_MARKER = re.compile(rb"\.(?:(?<=gen_ai\.)|operationId|span\.kind)")
 
 _CONVERSATION = re.compile(
     r"""(?:
@@ -37,8 +37,8 @@ _CONVERSATION = re.compile(
 
 
 def mentions_genai(raw: bytes) -> bool:
-    first, second, third = MARKERS
-    return first in raw or second in raw or third in raw
+    """False for bytes that hold no span or log record that any dialect reads."""
+    return _MARKER.search(raw) is not None
 
 
 def holds_conversation(key: str) -> bool:
@@ -48,7 +48,7 @@ def holds_conversation(key: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _plain_key(key: str) -> str:
-    return "" if holds_conversation(key) else name_of(key)
+    return "" if holds_conversation(key) else clean(key)
 
 
 def plain_attributes(attributes: Attributes) -> dict[str, str]:
@@ -58,7 +58,7 @@ def plain_attributes(attributes: Attributes) -> dict[str, str]:
         if key := _plain_key(sent[:MAX_NAME]):
             if type(value) is not str:
                 value = str(value) if type(value) is int else compact(value)
-            if len(value) > MAX_NAME or not value.isascii() or "\0" in value or ";base64," in value:
+            if len(value) > MAX_NAME or not value.isprintable() or ";base64," in value:
                 value = clean(without_base64(value)[:MAX_ATTRIBUTE_LENGTH])
             plain[key] = value
     return plain if len(plain) <= MAX_ATTRIBUTES else dict(list(plain.items())[:MAX_ATTRIBUTES])

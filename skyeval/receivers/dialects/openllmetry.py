@@ -6,7 +6,7 @@ from skyeval.model import Kind, Reason
 from skyeval.receivers.dialects import otel
 from skyeval.receivers.dialects.keys import first, unflatten
 from skyeval.receivers.dialects.reading import Reading
-from skyeval.receivers.dialects.shapes import is_part
+from skyeval.receivers.dialects.shapes import parts_if_any
 from skyeval.receivers.dialects.text import load, name_of
 from skyeval.receivers.span import Attributes
 
@@ -48,14 +48,11 @@ def read(attributes: Attributes, reading: Reading) -> None:
 
 
 def _with_parts(message: Any) -> Any:
-    """Content with several parts is sent as JSON, with nothing to tell it from JSON that a user typed."""
-    if type(message) is dict:
-        if "user" in message:  # a plain completion
-            return message["user"]
-        parts = load(message.get("content"))[0]
-        if type(parts) is list and parts and all(map(is_part, parts)):
-            return message | {"content": parts}
-    return message
+    if type(message) is not dict:
+        return message
+    if "user" in message:  # a plain completion
+        return message["user"]
+    return message | {"content": parts_if_any(message.get("content"))}
 
 
 def _unwrap(sent: Any, *path: str) -> Any:

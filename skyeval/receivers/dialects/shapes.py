@@ -17,6 +17,7 @@ _ROLES = {
     **dict.fromkeys(("assistant", "ai", "model", "bot", "chatbot", "agent"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython"), "tool"),
 }
+_SPEAKERS = ("user", "assistant", "system")
 _TEXTS = {"text", "input_text", "output_text", "refusal", "error-text"}
 _THOUGHTS = {"reasoning", "thinking", "redacted_thinking", "reasoning_text", "summary_text", "compaction"}
 _CALLS = {"tool_call", "tool-call", "tool_use", "function", "function_call", "custom_tool_call"}
@@ -46,6 +47,9 @@ class Shapes:
     def messages(self, items: list[Any], usual_role: str) -> list[Message]:
         messages: list[Message] = []
         for item in items:
+            if message := self._usual_message(item):
+                messages.append(message)
+                continue
             if type(item) is list:  # LangChain sends a batch of one
                 messages += self.messages(item, usual_role)
                 continue
@@ -53,6 +57,16 @@ class Shapes:
             if parts:
                 messages.append(Message(role, tuple(parts)))
         return messages
+
+    def _usual_message(self, item: Any) -> Message | None:
+        """One text in OpenTelemetry's shape, as nearly all messages are, read without the general search."""
+        try:
+            role, (part,) = item["role"], item["parts"]
+            if role in _SPEAKERS and part["type"] == "text" and "tool_calls" not in item:
+                return Message(role, (text,)) if (text := self.text(part["content"])) else None
+        except (KeyError, TypeError, ValueError):
+            pass
+        return None
 
     def _message(self, item: Any, role: str) -> tuple[str, list[Part]]:
         if type(item) is not dict:
@@ -120,7 +134,7 @@ class Shapes:
         if (media := _MEDIA.fullmatch(kind)) and kind != "file_search":
             return self._media(item, media[1])
         # A cut leaves the start of a part, with none of its text yet.
-        return None if self._cut in self._marks and len(item) == 1 and kind else self.text(item)
+        return None if self._cut in self._marks and item.keys() == {"type"} else self.text(item)
 
     def text(self, value: Any) -> Text | Media | None:
         if type(value) is bytes:
@@ -177,9 +191,18 @@ def _speaker(role: str, parts: list[Part]) -> str:
     return "assistant" if parts and type(parts[0]) is ToolCall else role
 
 
-def is_part(item: Any) -> bool:
-    kind = item.get("type") if type(item) is dict else None
-    return type(kind) is str and (kind in _KNOWN or _MEDIA.fullmatch(kind) is not None)
+def parts_if_any(content: Any) -> Any:
+    """Some libraries send several parts as JSON, with nothing to tell it from JSON that a user typed."""
+    parts = load(content)[0]
+    return parts if type(parts) is list and parts and all(map(_is_part, parts)) else content
+
+
+def _is_part(item: Any) -> bool:
+    if type(item) is not dict:
+        return False
+    if type(kind := item.get("type")) is str:
+        return kind in _KNOWN or _MEDIA.fullmatch(kind) is not None
+    return len(item) == 1 and item.keys() <= {"text", *_TYPE_BY_KEY}
 
 
 def _is_content_block(item: Any) -> bool:

@@ -49,7 +49,7 @@ def name_of(value: object) -> str:
 
 def mend_json(data: bytes) -> bytes:
     """Replace broken UTF-8 and the escapes of lone surrogates, which a string cut by length leaves."""
-    whole = data.decode(errors="replace").encode()
+    whole = data.decode("utf-8-sig", "replace").encode()
     return _ESCAPES.sub(lambda found: found[1] or rb"\ufffd", whole)
 
 
