@@ -1,12 +1,14 @@
 """Takes segments from Kafka: the OAP's trace exporter's, or agents' own. Nothing from here is relayed."""
 
 import asyncio
+import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import structlog
+from cachetools import TTLCache
 from google.protobuf.message import DecodeError
 
 from skyeval.metrics import BAD_INPUT
@@ -22,6 +24,9 @@ log = structlog.get_logger()
 
 _RECORDS_PER_COMMIT = 5000
 _LONGEST_PAUSE_SECONDS = 10.0
+_TRACE_ID_FIELD = 0x0A  # the first byte of a segment from any usual encoder
+_LOGGERS = ("aiokafka", "aiokafka.conn", "aiokafka.consumer.fetcher", "aiokafka.consumer.group_coordinator")
+_recently_logged: TTLCache[str, bool] = TTLCache(64, ttl=60)
 
 
 async def consume(settings: Settings, sink: Sink) -> None:
@@ -34,6 +39,8 @@ async def consume(settings: Settings, sink: Sink) -> None:
             f"{variable('kafka_bootstrap_servers')} needs the kafka extra: pip install 'skyeval[kafka]'"
         ) from None
     options = _options(settings)
+    for name in _LOGGERS:
+        logging.getLogger(name).addFilter(_is_news)
     pause = 1.0
     while True:
         consumer = AIOKafkaConsumer(**options)
@@ -57,6 +64,14 @@ async def consume(settings: Settings, sink: Sink) -> None:
         _stop_if_cancelled()
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """While a broker is down, aiokafka says so ten times a second."""
+    if (message := record.getMessage()) in _recently_logged:
+        return False
+    _recently_logged[message] = True
+    return True
 
 
 def _stop_if_cancelled() -> None:
@@ -103,20 +118,25 @@ async def _take_batch(consumer: Any, sink: Sink) -> None:
     if not batches:
         return
     values = (record.value for records in batches.values() for record in records)
-    await hand_over(_segments(values), sink.persist, "kafka")  # a full queue holds everything up here
+    await hand_over(_readable(values), sink.persist, "kafka")  # a full queue holds everything up here
     # If the partitions have moved meanwhile, their new owner reads these again and finds duplicates.
     with suppress(CommitFailedError, IllegalStateError):
         await consumer.commit({partition: records[-1].offset + 1 for partition, records in batches.items()})
 
 
-def _segments(values: Iterator[bytes | None]) -> Iterator[bytes]:
+def _readable(values: Iterable[bytes | None]) -> Iterator[bytes]:
     """With no OAP behind it to complain, a topic that holds something else must show in the counts."""
     for value in values:
-        if value and len(value) > MAX_MESSAGE_BYTES:
+        if not value or (value[0] != _TRACE_ID_FIELD and not _has_trace_id(value)):
+            BAD_INPUT.labels("kafka", "malformed").inc()
+        elif len(value) > MAX_MESSAGE_BYTES:
             BAD_INPUT.labels("kafka", "too_large").inc()
-            continue
-        with suppress(DecodeError):
-            if value and Segment.FromString(value).trace_id:
-                yield value
-                continue
-        BAD_INPUT.labels("kafka", "malformed").inc()
+        else:
+            yield value
+
+
+def _has_trace_id(value: bytes) -> bool:
+    try:
+        return bool(Segment.FromString(value).trace_id)
+    except DecodeError:
+        return False

@@ -7,7 +7,7 @@ from functools import partial
 
 import grpc
 
-from skyeval.receivers.relay import Context, Relay, pairs, write_all
+from skyeval.receivers.relay import Context, Relay, open_stream, pairs, write_all
 from skyeval.settings.environment import variable
 
 
@@ -24,7 +24,7 @@ class Passthrough(grpc.GenericRpcHandler):
         metadata = await self._relay.admit(context)
         if self._relay.channel is None:
             return await _acknowledge(method, requests, context)
-        call = self._relay.channel.stream_stream(method)(metadata=metadata, timeout=context.time_remaining())
+        call = open_stream(self._relay.channel, method, metadata, context.time_remaining())
         writer = asyncio.create_task(write_all(call, _until_closed(requests, context)))
         try:
             if headers := pairs(await call.initial_metadata()):
@@ -47,8 +47,9 @@ async def _until_closed(requests: AsyncIterator[bytes], context: Context) -> Asy
     async for request in requests:
         yield request
     # A cancelled call first looks closed, and the OAP would take half an upload for the whole.
-    # One more trip through gRPC's queue lets the cancellation arrive.
-    await context.read()
+    # gRPC cannot be asked, but its cancellation of this handler is two trips through its queue behind.
+    for _ in range(3):
+        await context.read()
 
 
 async def _acknowledge(method: str, requests: AsyncIterator[bytes], context: Context) -> None:

@@ -12,6 +12,7 @@ from skyeval.model import Frozen
 from skyeval.settings.environment import Settings
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
+Stream = grpc.aio.StreamStreamCall[bytes, bytes]
 Metadata = tuple[tuple[str, str | bytes], ...]
 
 TOKEN_KEY = "authentication"
@@ -81,7 +82,8 @@ class Relay:
         if self.channel is None:
             return Reply()
         timeout = OAP_TIMEOUT_SECONDS if timeout is None else timeout
-        call = self.channel.unary_unary(method)(request, metadata=metadata, timeout=timeout)
+        unary: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self.channel.unary_unary(method)
+        call = unary(request, metadata=metadata, timeout=timeout)
         try:
             message = await call
         except grpc.aio.AioRpcError:
@@ -94,7 +96,7 @@ class Relay:
         """Make one call with many requests and one reply, for a caller that was admitted."""
         if self.channel is None:
             return Reply()
-        call = self.channel.stream_stream(method)(metadata=metadata, timeout=timeout)
+        call = open_stream(self.channel, method, metadata, timeout)
         await write_all(call, requests)
         replies = []
         with suppress(grpc.aio.AioRpcError):
@@ -117,7 +119,11 @@ class Relay:
         return set(self._accepted.values()) == {True, False}
 
 
-async def write_all(call: grpc.aio.StreamStreamCall[bytes, bytes], requests: AsyncIterable[bytes]) -> None:
+def open_stream(channel: grpc.aio.Channel, method: str, metadata: Metadata, timeout: float | None) -> Stream:
+    return channel.stream_stream(method)(metadata=metadata, timeout=timeout)
+
+
+async def write_all(call: Stream, requests: AsyncIterable[bytes]) -> None:
     """Write and close, or stop where the OAP ends the call.
 
     `call.write` would then replace the OAP's status with INTERNAL (github.com/grpc/grpc/issues/36066),

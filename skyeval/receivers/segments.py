@@ -1,7 +1,6 @@
 """Reads the GenAI spans of SkyWalking's segments."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from google.protobuf.message import DecodeError
@@ -13,12 +12,15 @@ from skyeval.receivers.dialects import mentions_genai, plain_attributes, read_sp
 from skyeval.receivers.limits import MAX_SPANS
 from skyeval.receivers.span import Span
 
+_ENTRY = SegmentSpan.ENTRY
 _SEGMENTS_PER_TURN = 50  # a few milliseconds of the event loop
 
-# Applications can tag the entry span, but not the span that a plugin makes for the LLM call.
-_INHERITED = re.compile(
-    rb"(?:(?:session|conversation|user|tenant)[._]?id|prompt[._]?version)$", re.IGNORECASE
-)
+# Applications can tag the entry span, but not the span that a plugin makes for the LLM call. So that
+# span inherits the entry's tags, except agents' own, which can hold cookies and request bodies, and
+# those that describe another call.
+_AGENTS_TAGS = (b"http.", b"url", b"status_code", b"rpc.", b"mq.", b"transmission.", b"x-le", b"error.")
+_NOT_INHERITED = (*_AGENTS_TAGS, b"gen_ai.", b"llm.", b"ai.", b"openinference.")
+_SHARED = (b"gen_ai.conversation.id", b"gen_ai.prompt.version")
 
 
 async def hand_over(
@@ -62,7 +64,7 @@ def read_segment(raw: bytes, receiver: str = "segments") -> list[Arrival]:
 def _spans(segment: Segment, genai: list[SegmentSpan], others: list[SegmentSpan]) -> list[Span]:
     trace_id, segment_id = _text(segment.trace_id), _text(segment.segment_id)
     service, instance = _text(segment.service), _text(segment.instance)
-    endpoint, inherited = _entry_of(others + genai)
+    endpoint, inherited = _entry_of(genai + others)
 
     def convert(span: SegmentSpan, tags: Iterable[SegmentSpan.Pair]) -> Span:
         return Span(
@@ -86,18 +88,22 @@ def _spans(segment: Segment, genai: list[SegmentSpan], others: list[SegmentSpan]
 
 
 def _entry_of(spans: list[SegmentSpan]) -> tuple[str, dict[str, str]]:
-    """The endpoint that the segment served, and the tags of it that say who was served."""
+    """The endpoint that the segment served, and the application's tags on it."""
     for span in reversed(spans):  # agents list spans as they end
-        if span.type == SegmentSpan.ENTRY and span.parent_index < 0:
-            break
-    else:
-        entries = [span for span in spans if span.type == SegmentSpan.ENTRY]
-        if not entries:  # a worker thread's segment serves the endpoint that started it
-            parents = (parent for span in spans for parent in span.parents if parent.across_threads)
-            return next((_text(parent.endpoint) for parent in parents), ""), {}
-        span = min(entries, key=lambda entry: entry.index)
-    tags = {_text(tag.key): _text(tag.value) for tag in span.tags if _INHERITED.search(tag.key[-16:])}
-    return _text(span.name), plain_attributes(tags) if tags else {}
+        if span.type == _ENTRY:
+            return _text(span.name), _inherited(span)
+    # A worker thread's segment serves the endpoint that started it.
+    parents = (parent for span in spans for parent in span.parents if parent.across_threads)
+    return next((_text(parent.endpoint) for parent in parents), ""), {}
+
+
+def _inherited(entry: SegmentSpan) -> dict[str, str]:
+    tags = {
+        _text(key): _text(tag.value)
+        for tag in entry.tags
+        if not (key := tag.key).startswith(_NOT_INHERITED) or key in _SHARED
+    }
+    return plain_attributes(tags) if tags else tags
 
 
 def _text(raw: bytes) -> str:

@@ -156,7 +156,9 @@ class SegmentService(grpc.GenericRpcHandler):
 
 def _timeout(context: Context) -> float:
     remaining = context.time_remaining()
-    return OAP_TIMEOUT_SECONDS if remaining is None else max(remaining, _LEAST_TIMEOUT_SECONDS)
+    if remaining is None:
+        return OAP_TIMEOUT_SECONDS
+    return max(remaining, _LEAST_TIMEOUT_SECONDS)
 
 
 def _collection(segments: Sequence[bytes]) -> bytes:

@@ -47,9 +47,8 @@ class AgentHttpReceiver:
             return web.Response(status=refusal.status, text=f"{refusal}\n")
         response = web.json_response({})
         if self._oap:
-            response = await forward(
-                self._oap, request.path, body, request.headers.get("Content-Type"), token
-            )
+            content_type, accept = request.headers.get("Content-Type"), request.headers.get("Accept")
+            response = await forward(self._oap, request.path, body, content_type, token, accept)
         if self._sink and response.status not in (401, 403):
             await hand_over(segments, self._sink.offer, "segments_http")
         return response

@@ -1,8 +1,6 @@
 """The gRPC relay between a client and a scripted OAP."""
 
 import asyncio
-import threading
-import time
 
 import grpc
 import pytest
@@ -193,26 +191,26 @@ async def test_deadlines_reach_the_oap(channel, oap):
     assert oap.calls[1].time_remaining > 1e6
 
 
-async def test_a_cancelled_upload_never_looks_complete(channel, oap):
-    ended, complete = threading.Semaphore(0), []
+async def test_a_cancelled_upload_is_cancelled_and_not_closed(channel, oap, monkeypatch):
+    """The scripted OAP cannot tell the two apart either, so this watches the relay's own call."""
+    ended, closed = [], []
+
+    async def done_writing(call):
+        closed.append(call)
 
     def script(requests, context):
-        try:
-            for _ in requests:
-                yield b"more"
-            time.sleep(0.01)
-            complete.append(context.is_active())
-        finally:
-            ended.release()
+        context.add_callback(lambda: ended.append(True))
+        yield from requests
 
+    monkeypatch.setattr(grpc.aio._call.StreamStreamCall, "done_writing", done_writing)
     oap.scripts[UNKNOWN] = script
-    for _ in range(20):
+    for _ in range(10):
         call = channel.stream_stream(UNKNOWN)()
         await call.write(b"half")
         await call.read()
         call.cancel()
-        assert await asyncio.to_thread(ended.acquire, timeout=20)
-    assert not any(complete)
+    await until(lambda: len(ended) == 10)
+    assert not closed
 
 
 @pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])

@@ -99,11 +99,17 @@ def test_a_call_gets_its_endpoint_and_the_tool_results_of_its_segment():
     assert ["18°C, light rain" in evidence.text for evidence in call.content.context] == [True]
 
 
-def test_a_call_inherits_who_was_served_and_nothing_else():
-    tags = {"session.id": "s1", "userId": "u0", "user.id": "u1", "http.headers": "Cookie: 1"}
-    [call] = read_segment(segment([llm_span(), span(0, "POST:/chat", tags)]))
-    assert (call.subject.session, call.subject.user) == ("s1", "u1")
-    assert "http.headers" not in call.content.attributes
+def test_a_call_inherits_the_applications_tags_and_not_the_agents():
+    tags = {"gen_ai.conversation.id": "s1", "user.id": "u1", "customer.no": "7", "http.headers": "Cookie: 1"}
+    tags |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": "900"}
+    [call] = [
+        each
+        for each in read_segment(segment([llm_span(), span(0, "POST:/chat", tags)]))
+        if type(each) is Call
+    ]
+    assert (call.subject.session, call.subject.user, call.subject.operation) == ("s1", "u1", "chat")
+    assert call.content.attributes["customer.no"] == "7"
+    assert not call.content.attributes.keys() & {"http.headers", "gen_ai.usage.input_tokens"}
 
 
 @pytest.mark.parametrize(("across_threads", "endpoint"), [(True, "POST:/stream"), (False, "")])
