@@ -122,7 +122,8 @@ def gain(rows: list[Row], judge: str, labels: int = 50, judged: int = 1000, runs
     width, plain_width = (fmean(each.high - each.low for each in side) for side in (ours, alone))
     error, plain_error = (fmean((each.mean - truth) ** 2 for each in side) for side in (ours, alone))
     covered = fmean(each.low <= truth <= each.high for each in ours)
-    return f"width {width:.3f} against {plain_width:.3f}, worth {plain_error / error:.1f}x the labels, covers {covered:.0%}"
+    worth = plain_error / error
+    return f"width {width:.3f} against {plain_width:.3f}, worth {worth:.1f}x the labels, covers {covered:.0%}"
 
 
 def main() -> None:

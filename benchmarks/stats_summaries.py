@@ -66,7 +66,7 @@ async def run(url: str, count: int, days: float) -> None:
             spent += time.process_time() - began
         size = await database.read(lambda c: c.scalar(select(func.sum(func.length(summaries.c.rollup)))))
         print(
-            f"{count:,} records over {days:g} days: {spent / count * 1e6:.0f} us and {size // count} bytes each"
+            f"{count:,} records, {days:g} days: {spent / count * 1e6:.0f} us and {size // count} bytes each"
         )
         reads = {
             "all, by service, model and task": (

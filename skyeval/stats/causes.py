@@ -1,8 +1,9 @@
 """What lies behind a drop: a part of the traffic, or the judge."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
+from heapq import nlargest
 from math import fsum, sqrt
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ K = TypeVar("K")
 
 FACTORS = ("prompt_version", "endpoint", "instance")  # of a subject; the earlier wins a near tie
 MIN_GOLD = 10
-_CANDIDATES = 20  # the values of a factor that are looked at, by how far they fall short
+_CANDIDATES = 3  # the values of a factor that get a closer look
 _STANDS_OUT = 2.5  # standard errors
 _NEAR_TIE = 0.1
 
@@ -53,22 +54,23 @@ def _culprits(factor: str, before: _Labelled, after: _Labelled) -> Iterator[Culp
     drop = baseline.mean - current.mean
     if drop <= 0:
         return
-    shortfalls: Counter[str] = Counter()
-    for value, score in after:
-        shortfalls[value] += round(1000 * score.weight * (baseline.mean - score.value))
-    for value, _ in shortfalls.most_common(_CANDIDATES):
+    # What each value takes from the mean now, less what it took before. These sum to the drop.
+    taken: dict[str, float] = defaultdict(float)
+    for window, sign in ((after, 1), (before, -1)):
+        total = fsum(score.weight for _, score in window)
+        for value, score in window:
+            taken[value] += sign * score.weight / total * (baseline.mean - score.value)
+    for value in nlargest(_CANDIDATES, taken, key=taken.__getitem__):
+        if not value or taken[value] < drop / 2:
+            continue
         traffic_before, own_before, rest_before = _split(before, value)
         traffic_after, own_after, rest_after = _split(after, value)
-        if not value or own_after is None:
+        if own_after is None:
             continue
-        # What the value takes from the mean now, less what it took before. These sum to the drop.
-        taken = traffic_after * (baseline.mean - own_after.mean)
-        if own_before:
-            taken -= traffic_before * (baseline.mean - own_before.mean)
         grew = traffic_after > 1.5 * traffic_before and own_after.effective_count >= 3
-        if taken >= drop / 2 and (grew or _fell_further(own_before, own_after, rest_before, rest_after)):
+        if grew or _fell_further(own_before, own_after, rest_before, rest_after):
             mean_before = own_before.mean if own_before else None
-            share = min(1.0, taken / drop)
+            share = min(1.0, taken[value] / drop)
             yield Culprit(factor, value, share, traffic_before, traffic_after, mean_before, own_after.mean)
 
 
@@ -128,4 +130,4 @@ def what_moved(drop: float, shift: JudgeShift | None) -> Mover:
     beyond_the_judge = -shift.low < drop / 2  # a drop is overstated at the moment it is caught
     if shift.high < 0 and -shift.mean >= drop / 4:
         return Mover.BOTH if beyond_the_judge else Mover.JUDGE
-    return Mover.APPLICATION if beyond_the_judge or -shift.low < drop * 0.75 else Mover.UNKNOWN
+    return Mover.APPLICATION if -shift.low < drop * 0.75 else Mover.UNKNOWN

@@ -107,7 +107,7 @@ def _totals(sums: list[float], squares: list[float]) -> Totals:
         count=int(count),
         mean=mean,
         spread=max(0.0, wyy / w - mean**2),
-        own_shares=ww / w**2,
+        own_shares=max(1 / count, ww / w**2),  # taking back a huge weight leaves rounding errors
         own_residuals=max(0.0, wwyy - 2 * mean * wwy + mean**2 * ww) / w**2,
         trace_shares=traces / w**2,
         trace_residuals=residuals / w**2,

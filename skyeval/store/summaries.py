@@ -25,7 +25,7 @@ from sqlalchemy import (
 
 from skyeval.model import RecordQuery
 from skyeval.store.records import series_conditions
-from skyeval.store.schema import metadata, required, series
+from skyeval.store.schema import metadata, required, series, subjects
 from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, Upsert, chunks, now_ms
 
 WIDTHS_MS = (DAY_MS, 6 * HOUR_MS, HOUR_MS, 10 * MINUTE_MS, MINUTE_MS)  # each divides the one before
@@ -41,7 +41,7 @@ summaries = Table(
 )
 
 _WRITE = Upsert.replacing(summaries)
-_STORED = select(summaries.c["series_id", "rollup"]).where(
+_STORED = select(*summaries.c["series_id", "rollup"]).where(
     summaries.c.width_ms == bindparam("width"),
     summaries.c.at_ms == bindparam("at"),
     summaries.c.series_id.in_(bindparam("ids", expanding=True)),
@@ -99,7 +99,7 @@ def cells(
     wanted = [summaries.c.series_id.in_(select(series.c.id).where(*conditions))] if conditions else []
     tiles = union_all(
         *(
-            select(summaries.c["at_ms", "series_id", "rollup"]).where(
+            select(*summaries.c["at_ms", "series_id", "rollup"]).where(
                 summaries.c.width_ms == width, summaries.c.at_ms >= low, summaries.c.at_ms < high, *wanted
             )
             for width, low, high in _tile(start, end, [w for w in WIDTHS_MS if (step_ms or w) % w == 0])
@@ -131,7 +131,12 @@ def _tile(start: int, end: int, widths: Sequence[int]) -> list[tuple[int, int, i
 
 
 def prune(connection: Connection, before_ms: int) -> None:
-    """Drop the cells whose records all came before this time. A wrong clock may have put some ahead."""
-    for when in (summaries.c.at_ms < before_ms, summaries.c.at_ms > now_ms()):
+    """Drop the cells whose records all came before this time, or have gone to keep the store small."""
+    oldest_ms = connection.scalar(select(subjects.c.received_ms).order_by(subjects.c.id).limit(1))
+    before_ms = max(before_ms, oldest_ms or 0)
+    for when in (
+        summaries.c.at_ms < before_ms,
+        summaries.c.at_ms > now_ms(),
+    ):  # a sender's clock may be ahead
         old = (summaries.c.width_ms.in_(WIDTHS_MS), when, summaries.c.updated_ms < before_ms)
         connection.execute(delete(summaries).where(*old))

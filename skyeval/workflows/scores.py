@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import Frozen, Record, RecordQuery, UserError
+from skyeval.pipeline import delivery
 from skyeval.stats.intervals import Estimate
 from skyeval.stats.rollup import Encoded, Rollup, merge, totals
 from skyeval.stats.sample import observe
 from skyeval.store import outbox, records, summaries
+from skyeval.store.database import Database
 from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, digest
 
-CHANNEL = "summaries"  # of the outbox; it wants every record
+CHANNEL = "summaries"  # of the outbox
 
 # What scores can be grouped by, under the names of a record's JSON.
 GROUPS = {
@@ -45,20 +47,23 @@ class Score(Frozen, frozen=True):
 
 
 def summarise(connection: Connection, new: Sequence[Record]) -> None:
-    """The follower of CHANNEL."""
     summaries.add(connection, _by_minute(new, times=1), merge)
 
 
-def catch_up(connection: Connection) -> None:
-    """A write, for a process that may have no server beside it."""
-    while outbox.follow(connection, CHANNEL, summarise):
-        pass
-
-
 def retract(connection: Connection, gone: Sequence[Record]) -> None:
-    """Take out records that are replaced or erased. Call it before erasing them from the outbox."""
-    catch_up(connection)
+    """Take out records that are replaced or erased. Those still in the outbox have to go in first."""
+    while outbox.follow(connection, CHANNEL, FOLLOWER):
+        pass
     summaries.add(connection, _by_minute(gone, times=-1), merge)
+
+
+FOLLOWER = outbox.Follower(lambda _: True, summarise, retract)
+
+
+async def catch_up(database: Database) -> None:
+    """For a command, which may have no server beside it."""
+    while await delivery.follow(database, CHANNEL, FOLLOWER):
+        pass
 
 
 def _by_minute(some: Sequence[Record], times: int) -> dict[tuple[int, int], bytes]:
@@ -85,7 +90,7 @@ def read_scores(
     if step_ms is not None and (step_ms <= 0 or step_ms % MINUTE_MS):
         raise UserError("A trend's step must be a whole number of minutes.")
     summarised = all(getattr(query, name) is None for name in _UNSUMMARISED)
-    cells = list(
+    cells: list[tuple[int, int, Encoded]] = list(
         summaries.cells(connection, query, step_ms) if summarised else _from_records(connection, query)
     )
     names = summaries.matching_series(connection, query, by)
