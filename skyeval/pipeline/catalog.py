@@ -1,22 +1,243 @@
-"""The configuration in force."""
+"""The configuration in force: the file, with the changes that the store holds laid over it."""
 
-from skyeval.model import PPM
+import asyncio
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import structlog
+from msgspec.structs import replace
+
+from skyeval.model import PPM, Evaluator, UserError
+from skyeval.pipeline.listing import Listed, Version, definition_of, listing
+from skyeval.pipeline.loops import repeat
 from skyeval.rules.masking import Masker
 from skyeval.rules.rulebook import Rulebook
+from skyeval.settings.changes import Change, Key, Thing, entry_of, merge
 from skyeval.settings.environment import Settings
-from skyeval.settings.file import load_config
-from skyeval.store import memory
+from skyeval.settings.file import Config, load_config
+from skyeval.settings.mistakes import suggest, validated
+from skyeval.settings.rules import TASKS_RULE, Rule
+from skyeval.store import catalog as stored
+from skyeval.store import evaluators, memory
 from skyeval.store.database import Database
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 0.5
+MAX_CHANGES = 1000
+MAX_DEFINITION_BYTES = 2**18
 
 
 class Catalog:
-    """The attributes are replaced when the configuration changes, so read them anew for each use."""
+    """`config`, `rulebook` and `masker` are replaced on a change, so read them anew for each use."""
 
-    def __init__(self, settings: Settings, secret: bytes) -> None:
-        self.config = load_config(settings.config)
-        self.masker = Masker(self.config.privacy, secret, self.config.evaluators.values())
-        self.rulebook = Rulebook(self.config, settings.sample_rate / PPM, self.masker.identity)
+    def __init__(self, settings: Settings, database: Database, secret: bytes, changes: list[Change]) -> None:
+        self._settings = settings
+        self._database = database
+        self._secret = secret
+        self._applying = asyncio.Lock()
+        self._catching_up = asyncio.Lock()
+        self.refused_edit: str | None = None  # why the file on disk is not the one in force
+        before = _stamp(settings.config)
+        self._file = self._load()
+        self._loaded = self._seen = (before, *map(_stamp, self._file.function_files))
+        self._changes = changes
+        self.config, self._problems, self.masker, self.rulebook = self._build(self._file, changes)
+        self._recorded: Config | None = None
 
     @classmethod
     async def open(cls, settings: Settings, database: Database) -> "Catalog":
-        return cls(settings, await database.write(memory.secret))
+        return cls(settings, database, await database.write(memory.secret), await database.read(stored.changes))
+
+    async def follow(self) -> None:
+        """Keep up with the file and the store, until cancelled. Neither waits for the other."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(repeat("reloading the file", self.follow_file, POLL_SECONDS))
+            group.create_task(repeat("following changed rules", self.follow_store, 2 * POLL_SECONDS))
+
+    async def follow_file(self) -> None:
+        """A file is loaded once it has stayed the same for a turn: half of one may be valid."""
+        before, self._seen = self._seen, tuple(map(_stamp, [self._settings.config, *self._file.function_files]))
+        awaits_function = ".py" in (self.refused_edit or "")  # whose file is not watched yet
+        if self._seen != before or (self._seen == self._loaded and not awaits_function):
+            return
+        self._loaded = self._seen
+        try:
+            file = await asyncio.to_thread(self._load)
+        except UserError as error:
+            if str(error) != self.refused_edit:
+                log.error("an edit was refused; the last good configuration stays", error=str(error))
+            self.refused_edit = str(error)
+            return
+        self.refused_edit = None
+        if file != self._file:
+            await self._apply(file=file)
+            log.info("the configuration was reloaded", file=str(file.path))
+
+    async def follow_store(self) -> None:
+        await self._catch_up()
+        if (config := self.config) is not self._recorded:
+            await self._database.write(evaluators.keep, list(self.rulebook.evaluators.values()))
+            self._recorded = config
+            for kind in ("evaluator", "rule"):
+                for one in self.listed(kind):
+                    if one.problem:
+                        log.warning(f"a stored {kind} is set aside", name=one.name, error=one.problem)
+                    elif one.overrides_file:
+                        log.warning(f"a stored {kind} overrides the file's until it is reset", name=one.name)
+
+    def listed(self, kind: Thing) -> list[Listed]:
+        return listing(kind, self._file, self.config, self._changes, self._problems)
+
+    def get(self, kind: Thing, name: str) -> Listed:
+        listed = {one.name: one for one in self.listed(kind)}
+        if name not in listed:
+            raise UserError(f"no {kind} is named {name}: {suggest(name, listed)}")
+        return listed[name]
+
+    async def create(self, kind: Thing, definition: Any, *, overwrite: bool = False) -> Listed:
+        """`definition` has the file's keys. It is never given the environment or a file."""
+        change = _defining(kind, definition)
+
+        def create(before: Change) -> Change:
+            in_file = change.name in (self._file.evaluators if kind == "evaluator" else self._file.rules)
+            if not overwrite and (in_file or before.defines):
+                raise UserError(f"the {kind} {change.name} exists: choose another name, or replace it")
+            return change if change.enabled is not None else replace(change, enabled=before.enabled)
+
+        await self._amend((kind, change.name), create)
+        return self.get(kind, change.name)
+
+    async def switch(self, kind: Thing, name: str, enabled: bool) -> Listed:
+        await self._catch_up()
+        self.get(kind, name)
+        await self._amend((kind, name), lambda before: replace(before, enabled=enabled))
+        return self.get(kind, name)
+
+    async def reset(self, kind: Thing, name: str) -> Listed | None:
+        """Forget the stored change. Gives what the file or library has under the name, if anything."""
+        await self._catch_up()
+        if not any((change.kind, change.name) == (kind, name) for change in self._changes):
+            return self.get(kind, name)
+        await self._amend((kind, name), lambda _: Change(kind, name))
+        return next((one for one in self.listed(kind) if one.name == name), None)
+
+    async def history(self, name: str) -> list[Version]:
+        """Newest first. An evaluator that was removed keeps its history."""
+        await self._catch_up()
+        past = await self._database.read(stored.history, name) if name.isprintable() else []
+        known = any(one.name == name and one.version for one in self.listed("evaluator"))
+        current = self.config.evaluator(name) if known or not past else None
+        unseen = [(current, None)] if current and all(one != current for one, _ in past) else []
+        return [
+            Version(one.version, since_ms, one == current, definition_of(one) | _prompt_of(one.system_prompt))
+            for one, since_ms in [*unseen, *past]
+        ]
+
+    async def roll_back(self, name: str, version: str | None = None) -> Listed:
+        """To the version whose hash starts so, or else to the one before the current."""
+        versions = await self.history(name)
+        current = next((at for at, one in enumerate(versions) if one.current), -1)
+        fitting = [one for one in versions if one.version.startswith(version)] if version else versions[current + 1 :][:1]
+        if len(fitting) != 1:
+            problem = f"no single version {version}" if version else "no earlier version"
+            raise UserError(f"{name} has {problem}. Its versions: {', '.join(v.version for v in versions)}")
+        if not fitting[0].current:
+            pinned = await self._database.read(evaluators.get, fitting[0].version)
+            await self._amend(("evaluator", name), lambda before: replace(before, definition=None, pinned=pinned))
+        return self.get("evaluator", name)
+
+    def trial(self, rule: Any) -> tuple[str, Rulebook]:
+        """The rulebook as it would be with this rule switched on: the name of one, or a definition."""
+        if isinstance(rule, str):
+            name = self.get("rule", rule).name
+            draft = next((c for c in self._changes if (c.kind, c.name) == ("rule", name)), Change("rule", name))
+        else:
+            draft = _defining("rule", rule)
+        _, problems, _, rulebook = self._build(self._file, _with(self._changes, replace(draft, enabled=True)))
+        if problem := problems.get(("rule", draft.name)):
+            raise UserError(problem)
+        return draft.name, rulebook
+
+    async def _amend(self, key: Key, change_of: Callable[[Change], Change]) -> None:
+        """A change is refused if it does not fit, or if it leaves something else unfit."""
+
+        def decide(changes: list[Change]) -> Change:
+            before = next((one for one in changes if (one.kind, one.name) == key), Change(*key))
+            change = change_of(before)
+            if len(changes) >= MAX_CHANGES and before == Change(*key):
+                raise UserError(f"the store holds {MAX_CHANGES} changes: reset some, or move them to the file")
+            known, found = merge(self._file, changes)[1], merge(self._file, _with(changes, change))[1]
+            redefined = (change.definition, change.pinned) != (before.definition, before.pinned)
+            if key in found and redefined:
+                raise UserError(found[key])
+            for kind, name in found.keys() - known.keys():
+                raise UserError(f"that would break the {kind} {name}: {found[kind, name]}")
+            return change
+
+        await self._database.write(evaluators.keep, self._evaluators_named(key))
+        await self._database.write(stored.amend, key, decide)
+        await self._catch_up()
+        await self._database.write(evaluators.keep, self._evaluators_named(key))
+
+    def _evaluators_named(self, key: Key) -> list[Evaluator]:
+        return [one for name, one in self.rulebook.evaluators.items() if ("evaluator", name) == key]
+
+    async def _catch_up(self) -> None:
+        async with self._catching_up:
+            if (changes := await self._database.read(stored.changes)) != self._changes:
+                await self._apply(changes=changes)
+
+    async def _apply(self, file: Config | None = None, changes: list[Change] | None = None) -> None:
+        async with self._applying:
+            file, changes = file or self._file, self._changes if changes is None else changes
+            built = await asyncio.to_thread(self._build, file, changes)
+            self._file, self._changes = file, changes
+            self.config, self._problems, self.masker, self.rulebook = built
+
+    def _load(self) -> Config:
+        file = load_config(self._settings.config)
+        unpriced = [name for name, j in file.all_judges.items() if not (j.priced or j.members or j.missing)]
+        if self._settings.daily_cost is not None and unpriced:
+            raise UserError(
+                f"{file.path}: SW_AI_EVALUATION_DAILY_COST needs prices: "
+                f"give input-price and output-price for the judge {', '.join(unpriced)}"
+            )
+        return file
+
+    def _build(self, file: Config, changes: list[Change]) -> tuple[Config, dict[Key, str], Masker, Rulebook]:
+        config, problems = merge(file, changes)
+        plain = Masker(config.privacy, self._secret)
+        rulebook = Rulebook(config, self._settings.sample_rate / PPM, plain.identity)
+        return config, problems, Masker(config.privacy, self._secret, rulebook.evaluators.values()), rulebook
+
+
+def _stamp(path: Path) -> bytes | None:
+    """The bytes themselves: a copy or a mounted volume may keep the time and size."""
+    try:
+        return path.read_bytes() if path.is_file() else None
+    except OSError:
+        return None
+
+
+def _prompt_of(system_prompt: str) -> dict[str, str]:
+    return {"system-prompt": system_prompt} if system_prompt else {}
+
+
+def _with(changes: list[Change], change: Change) -> list[Change]:
+    return [one for one in changes if (one.kind, one.name) != (change.kind, change.name)] + [change]
+
+
+def _defining(kind: Thing, definition: Any) -> Change:
+    try:
+        written = json.dumps(definition, allow_nan=False)
+    except (ValueError, TypeError, RecursionError):
+        raise UserError(f"the {kind} is not plain JSON, or is nested too deep") from None
+    if len(written) > MAX_DEFINITION_BYTES:
+        raise UserError(f"the {kind} is over {MAX_DEFINITION_BYTES // 1024} KiB: shorten it")
+    entry = entry_of(json.loads(written)) if kind == "evaluator" else validated(Rule, json.loads(written))
+    if (kind, entry.name) == ("rule", TASKS_RULE):
+        raise UserError(f"name: {TASKS_RULE} is the rule that runs the file's tasks: choose another name")
+    return Change(kind, entry.name, written, enabled=entry.enabled if "enabled" in entry.model_fields_set else None)

@@ -1,0 +1,71 @@
+import random
+
+from skyeval.model import Attempt, Content, Fragment, Kind, RecordQuery
+from skyeval.store import attempts, erasure, gatherings, memory, outbox, records, retention, subjects, tallies
+from skyeval.store.sql import now_ms
+from skyeval.store.tallies import Level
+from tests.support.samples import call
+from tests.support.storing import RESULTS, admit, count, judged
+
+ATTEMPT = Attempt("default", "m", 0, 1, "Grade.", "the question", "the reply")
+
+
+async def forget(database, trace_id=None, session=None, user=None):
+    matched = await database.read(erasure.match, trace_id, session, user)
+    await database.write(RESULTS.forget, matched)
+    return matched.subject_ids
+
+
+async def test_forgetting_a_user_takes_all_that_is_theirs_and_nothing_else(database):
+    theirs = [
+        await judged(
+            database, call(trace_id="t1", user="ann", session="s1"), attempts=(ATTEMPT,), request_key="k"
+        ),
+        await judged(database, call(trace_id="t1", kind=Kind.TOOL)),
+        await judged(database, call(trace_id="t9", kind=Kind.SESSION, session="s1")),
+    ]
+    other = await judged(database, call(trace_id="t1", user="bob"))
+    await admit(database, [call(user="ann")])
+    await database.write(memory.put, [("k", b"a reason", now_ms() + 60_000)])
+    await database.write(gatherings.keep_fragments, [Fragment("t1", "a", 1, Content.of("q", "a"))])
+
+    assert (await forget(database, user="ann"))[:3] == theirs
+    assert {one.subject_id for one in await database.read(records.find, RecordQuery())} == {other}
+    assert {one.subject_id for one in (await database.write(outbox.claim, "meter", now_ms())).records} == {
+        other
+    }
+    assert [await count(database, table) for table in ("jobs", "attempts", "fragments", "memory")] == [0] * 4
+    assert await count(database, "contents") == 1
+    assert (await database.read(tallies.levels))[Level.QUEUED_JOBS] == 0
+
+
+async def test_forgetting_a_trace_takes_the_session_that_quotes_it(database):
+    one = await judged(database, call(trace_id="t1", session="s"))
+    await judged(database, call(trace_id="t2", session="s"))
+    whole = await judged(database, call(trace_id="t2", session="s", kind=Kind.SESSION))
+    assert await forget(database, trace_id="t1") == [one, whole]
+    assert await forget(database, trace_id="t1") == []
+
+
+async def test_text_expires_before_records_but_not_while_a_job_needs_it(database):
+    await admit(database, [call()])
+    done = await judged(database, call(), attempts=(ATTEMPT,))
+    assert await database.read(retention.oldest, True, now_ms() - 60_000) == []
+    assert await database.read(retention.oldest, True, now_ms() + 1) == [done]
+    await database.write(retention.drop_contents, [done])
+    assert (await database.read(subjects.get, done)).content is None
+    assert [(one.prompt, one.reply) for one in await database.read(attempts.of_subject, done)] == [("", "")]
+    assert await count(database, "records") == 2
+
+
+async def test_the_size_falls_as_subjects_go(database):
+    dice = random.Random(1)
+    for _ in range(40):
+        await judged(database, call(dice.randbytes(20_000).hex()))
+    full = await database.read(retention.used_bytes)
+    assert full > 40 * 20_000
+    assert await database.read(retention.excess_subjects, full) == 0
+    excess = await database.read(retention.excess_subjects, full // 2)
+    assert 20 <= excess <= 23
+    await database.write(erasure.erase, await database.read(retention.oldest, False, None, excess))
+    assert await database.read(retention.used_bytes) < 0.6 * full
