@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,6 +19,7 @@ from skyeval.receivers.span import Span
 
 T = TypeVar("T")
 U = TypeVar("U")
+Lookup = Callable[[str], Span | None]
 
 BROKEN = (*UNREADABLE, DecodeError)
 UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's name for it
@@ -45,7 +45,7 @@ class Batch:
                 BAD_INPUT.labels(self._receiver, "unreadable_span").inc()
         return results
 
-    def add_spans(self, found: list[Span], lookup: Callable[[str], Span | None]) -> None:
+    def add_spans(self, found: list[Span], lookup: Lookup) -> None:
         """`lookup` gives any span of the request by its id, and need not read its attributes."""
         known: dict[tuple[str, str], Span | None] = {(s.ref.trace_id, s.ref.span_key): s for s in found}
         between: list[Span] = []
@@ -67,7 +67,7 @@ class Batch:
         self.arrivals += read_spans(named + between)
 
 
-def _find(lookup: Callable[[str], Span | None], trace_id: str, span_id: str) -> Span | None:
+def _find(lookup: Lookup, trace_id: str, span_id: str) -> Span | None:
     try:
         span = lookup(span_id)
     except BROKEN:
@@ -122,15 +122,26 @@ async def parse(work: Callable[[bytes], T], body: bytes, expected: str, slow: bo
         raise Refusal(400, "malformed", f"The body is not {expected}{detail}.") from None
 
 
-def json_lookup(items: list[bytes], key: str, read: Callable[[bytes], Span]) -> Callable[[str], Span | None]:
-    """Finds a span among JSON objects by the id under `key`, without decoding the others."""
-    search = re.compile(rf'"{key}"\s*:\s*"([^"]*)'.encode()).search
+def finder(items: Iterable[bytes], id_of: Callable[[bytes], str], read: Callable[[bytes], Span]) -> Lookup:
+    """Finds a span among encoded ones. Their ids are read only as far as a search needs."""
+    by_id: dict[str, bytes] = {}
+    unread = iter(items)
 
-    @cache
-    def by_id() -> dict[bytes, bytes]:
-        return {found[1].lower(): raw for raw in items if (found := search(raw))}
+    def lookup(span_id: str) -> Span | None:
+        if span_id not in by_id:
+            for raw in unread:
+                by_id[found := id_of(raw)] = raw
+                if found == span_id:
+                    break
+        return read(by_id[span_id]) if span_id in by_id else None
 
-    return lambda span_id: read(raw) if (raw := by_id().get(span_id.encode())) else None
+    return lookup
+
+
+def json_id(key: str) -> Callable[[bytes], str]:
+    """Gives the id under `key` of a JSON object, without decoding the rest."""
+    search = re.compile(rf'"{key}"\s*:\s*"([0-9a-fA-F]*)'.encode()).search
+    return lambda raw: found[1].decode().lower() if (found := search(raw)) else ""
 
 
 def stripped(items: Iterable[bytes], strip: Callable[[bytes], bytes]) -> list[bytes]:

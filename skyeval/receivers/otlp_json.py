@@ -1,8 +1,8 @@
 """OTLP in JSON: read directly, and turned into protobuf only to be relayed."""
 
 import base64
-from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from msgspec import Raw
 
 from skyeval.model import Arrival
-from skyeval.receivers.batch import Batch, decode_json, json_lookup
+from skyeval.receivers.batch import Batch, decode_json, finder, json_id
 from skyeval.receivers.dialects import mentions_genai, plain_attributes
 from skyeval.receivers.limits import MAX_NESTING, check_count
 from skyeval.receivers.otlp_protobuf import ENTRY_KINDS, STATUS_ERROR, Resource, log_arrival, make_span
@@ -97,6 +97,7 @@ _ITEM = msgspec.json.Decoder(_Item)
 _PAIRS: msgspec.json.Decoder[list[_Pair] | None] = msgspec.json.Decoder(list[_Pair] | None)
 _RESOURCE: msgspec.json.Decoder[_Attributed | None] = msgspec.json.Decoder(_Attributed | None)
 _EVENTS: msgspec.json.Decoder[list[_Attributed] | None] = msgspec.json.Decoder(list[_Attributed] | None)
+_span_id = json_id("spanId")
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -104,19 +105,16 @@ def read_traces(body: bytes) -> Batch:
     batch, found = Batch("otlp"), []
     groups = _groups(body, "resourceSpans")
     for owner, items in groups:
-        found += batch.each(partial(_span, cache(partial(_resource, owner))), filter(mentions_genai, items))
-    batch.add_spans(
-        found, json_lookup([raw for _, items in groups for raw in items], "spanId", partial(_span, None))
-    )
+        found += batch.each(partial(_span, bytes(owner)), filter(mentions_genai, items))
+    everything = chain.from_iterable(items for _, items in groups)
+    batch.add_spans(found, finder(everything, _span_id, partial(_span, None)))
     return batch
 
 
 def read_logs(body: bytes) -> Batch:
     batch = Batch("otlp")
     for owner, items in _groups(body, "resourceLogs"):
-        batch.arrivals += batch.each(
-            partial(_log, cache(partial(_resource, owner))), filter(mentions_genai, items)
-        )
+        batch.arrivals += batch.each(partial(_log, bytes(owner)), filter(mentions_genai, items))
     return batch
 
 
@@ -153,7 +151,8 @@ def _attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:
     return {pair.key: _value(pair.value, depth) for pair in pairs or ()}
 
 
-def _resource(raw: Raw) -> Resource:
+@lru_cache(maxsize=1)
+def _resource(raw: bytes) -> Resource:
     resource = decode_json(_RESOURCE, raw)
     return plain_attributes(_attributes(resource.attributes)) if resource else {}
 
@@ -163,7 +162,7 @@ def _id(sent: str | None) -> bytes:
     return base64.b64decode(sent) if sent and sent.endswith("=") else bytes.fromhex(sent or "")
 
 
-def _span(resource: Callable[[], Resource] | None, raw: bytes) -> Span:
+def _span(resource: bytes | None, raw: bytes) -> Span:
     """With no resource, only the span's place in its trace is read."""
     span = decode_json(_ITEM, raw)
     ids, name = (_id(span.trace_id), _id(span.span_id)), span.name or ""
@@ -177,7 +176,7 @@ def _span(resource: Callable[[], Resource] | None, raw: bytes) -> Span:
         name,
         (int(span.start_time_unix_nano or 0), int(span.end_time_unix_nano or 0)),
         _attributes(decode_json(_PAIRS, span.attributes)),
-        resource(),
+        _resource(resource),
         parent_key=parent,
         entry=entry,
         failed=span.status is not None and span.status.code in (STATUS_ERROR, "STATUS_CODE_ERROR"),
@@ -189,11 +188,11 @@ def _span(resource: Callable[[], Resource] | None, raw: bytes) -> Span:
     )
 
 
-def _log(resource: Callable[[], Resource], raw: bytes) -> Arrival | None:
+def _log(resource: bytes, raw: bytes) -> Arrival | None:
     log = decode_json(_ITEM, raw)
     event = Event(log.event_name or "", _attributes(decode_json(_PAIRS, log.attributes)), _value(log.body, 0))
     time_ns = int(log.time_unix_nano or 0) or int(log.observed_time_unix_nano or 0)
-    return log_arrival((_id(log.trace_id), _id(log.span_id)), event, time_ns, resource())
+    return log_arrival((_id(log.trace_id), _id(log.span_id)), event, time_ns, _resource(resource))
 
 
 def to_protobuf(request: Message, body: bytes) -> tuple[bytes, int]:

@@ -1,8 +1,11 @@
 """OTLP traces and logs in protobuf."""
 
 from collections.abc import Callable, MutableSequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
+
+from google.protobuf.message import DecodeError
 
 from skyeval.model import Arrival, SpanRef, TraceType
 from skyeval.protocol.otlp_pb2 import (
@@ -14,7 +17,7 @@ from skyeval.protocol.otlp_pb2 import (
     OtlpSpan,
     OtlpValue,
 )
-from skyeval.receivers.batch import UNKNOWN_SERVICE, Batch, Pairs, hex_id, stripped
+from skyeval.receivers.batch import UNKNOWN_SERVICE, Batch, Pairs, finder, hex_id, stripped
 from skyeval.receivers.dialects import holds_conversation, mentions_genai, plain_attributes, read_log
 from skyeval.receivers.limits import MAX_NESTING, check_count
 from skyeval.receivers.span import Attributes, Event, Span
@@ -23,7 +26,6 @@ Resource = dict[str, str]
 
 ENTRY_KINDS = (2, 5)  # server and consumer
 STATUS_ERROR = 2
-_SPAN_ID = slice(20, 28)  # where encoders that keep the fields in order put it
 
 
 def make_span(
@@ -64,16 +66,8 @@ def read_traces(body: bytes) -> Batch:
     found: list[Span] = []
     for owner, items in groups:
         found += batch.each(partial(_span, owner), filter(mentions_genai, items))
-
-    @cache
-    def by_id() -> dict[bytes, bytes]:
-        return {raw[_SPAN_ID]: raw for _, items in groups for raw in items}
-
-    def lookup(span_id: str) -> Span | None:
-        raw = by_id().get(bytes.fromhex(span_id))
-        return _span(None, raw) if raw else None
-
-    batch.add_spans(found, lookup)
+    everything = chain.from_iterable(items for _, items in groups)
+    batch.add_spans(found, finder(everything, _span_id, partial(_span, None)))
     return batch
 
 
@@ -138,6 +132,15 @@ _attributes = Pairs(_pair).read
 @lru_cache(maxsize=1)
 def _resource(raw: bytes) -> Resource:
     return plain_attributes(_attributes(OtlpResource.FromString(raw).attributes))
+
+
+def _span_id(raw: bytes) -> str:
+    if raw[:2] == b"\x0a\x10" and raw[18:20] == b"\x12\x08":  # the fields are in order, as SDKs write them
+        return raw[20:28].hex()
+    try:
+        return OtlpSpan.FromString(raw).span_id.hex()
+    except DecodeError:
+        return ""
 
 
 def _span(resource: bytes | None, raw: bytes) -> Span:

@@ -1,15 +1,25 @@
 """Zipkin v2 spans, in JSON and in protobuf."""
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import msgspec
+from google.protobuf.message import DecodeError
 from msgspec import Raw
 
 from skyeval.model import SpanRef, TraceType
 from skyeval.protocol.zipkin_pb2 import ZipkinSpan, ZipkinSpans, ZipkinTag
-from skyeval.receivers.batch import UNKNOWN_SERVICE, Batch, Pairs, decode_json, hex_id, json_lookup, stripped
+from skyeval.receivers.batch import (
+    UNKNOWN_SERVICE,
+    Batch,
+    Pairs,
+    decode_json,
+    finder,
+    hex_id,
+    json_id,
+    stripped,
+)
 from skyeval.receivers.dialects import holds_conversation, mentions_genai
 from skyeval.receivers.dialects.text import load, name_of
 from skyeval.receivers.limits import check_count
@@ -45,33 +55,21 @@ class _JsonSpan(_Json):
 
 _LIST = msgspec.json.Decoder(list[Raw])
 _SPAN = msgspec.json.Decoder(_JsonSpan)
+_json_id = json_id("id")
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
 def read_json(body: bytes) -> Batch:
     batch, items = Batch("zipkin"), _json_items(body)
     found = batch.each(partial(_from_json, True), filter(mentions_genai, items))
-    batch.add_spans(found, json_lookup(items, "id", partial(_from_json, False)))
+    batch.add_spans(found, finder(items, _json_id, partial(_from_json, False)))
     return batch
 
 
 def read_protobuf(body: bytes) -> Batch:
     batch, items = Batch("zipkin"), _protobuf_items(body)
-
-    @cache
-    def by_id() -> dict[bytes, bytes]:
-        """Where encoders that keep the fields in order put it: after the trace id and any parent's id."""
-        return {
-            raw[(at := raw[1] + (14 if raw[raw[1] + 2] == 0x12 else 4)) : at + 8]: raw
-            for raw in items
-            if len(raw) > 27 and raw[1] <= 16
-        }
-
-    def lookup(span_id: str) -> Span | None:
-        raw = by_id().get(bytes.fromhex(span_id))
-        return _from_protobuf(False, raw) if raw else None
-
-    batch.add_spans(batch.each(partial(_from_protobuf, True), filter(mentions_genai, items)), lookup)
+    found = batch.each(partial(_from_protobuf, True), filter(mentions_genai, items))
+    batch.add_spans(found, finder(items, _protobuf_id, partial(_from_protobuf, False)))
     return batch
 
 
@@ -93,6 +91,15 @@ def _protobuf_items(body: bytes) -> list[bytes]:
     items = ZipkinSpans.FromString(body).spans
     check_count(len(items))
     return items[:]
+
+
+def _protobuf_id(raw: bytes) -> str:
+    if raw[18:20] == b"\x12\x08" and raw[28:30] == b"\x1a\x08":  # in its usual place, after the parent's
+        return raw[30:38].hex()
+    try:
+        return ZipkinSpan.FromString(raw).id.hex()
+    except DecodeError:
+        return ""
 
 
 def _tag(raw: bytes) -> tuple[str, str]:

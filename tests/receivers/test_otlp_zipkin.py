@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from skyeval.model import Call, Kind
-from skyeval.protocol.otlp_pb2 import OtlpError
+from skyeval.protocol.otlp_pb2 import OtlpError, OtlpLevel, OtlpRequest
 from skyeval.receivers import body as body_module
 from skyeval.receivers import otlp_protobuf
 from skyeval.receivers.limits import MAX_BODY_BYTES, MAX_SPANS
@@ -71,7 +71,7 @@ async def relaying(sink, token=None, **given):
                 sink, oap_address=oap.address, oap_zipkin_url=str(server.make_url("")), **given
             ) as client,
         ):
-            yield client, oap, lambda: posted + oap.messages("Export")
+            yield client, oap, lambda zipkin=False: posted if zipkin else posted + oap.messages("Export")
 
 
 async def test_the_manifest(sink, client):
@@ -121,6 +121,19 @@ async def test_a_call_gets_the_endpoint_above_it(wire, sink, client):
     assert (subject.ref.trace_id, subject.ref.span_id) == (call.trace_id.hex(), call.id.hex())
     assert (subject.service, subject.endpoint, subject.end_ms) == ("shop", "POST /ask", call.end_ms)
     assert arrival.content.attributes["gen_ai.usage.input_tokens"] == "21"
+
+
+def test_fields_may_come_in_any_order():
+    """The Collector writes them last to first."""
+    request = OtlpRequest.FromString(OTLP.encode([chat(parent=(root := Sent("POST /ask", {}))), root]))
+    group = OtlpLevel.FromString(request.groups[0])
+    scope = OtlpLevel.FromString(group.members[0])
+    scope.members[:] = [raw[28:] + raw[18:28] + raw[:18] for raw in scope.members]
+    group.members[0] = scope.SerializeToString()
+    [call] = otlp_protobuf.read_traces(
+        OtlpRequest(groups=[group.SerializeToString()]).SerializeToString()
+    ).arrivals
+    assert call.subject.endpoint == "POST /ask"
 
 
 @every_wire
@@ -306,9 +319,8 @@ async def test_stripping_keeps_every_librarys_conversation_from_the_oap(sink):
         )
     async with relaying(sink, relay_strip_content=True) as (client, _, received):
         for wire, path in payloads:
-            before = received()
             assert (await wire.post(client, path.read_bytes())).ok
-            [body] = set(received()) - set(before)
+            body = received(zipkin=wire.path == ZIPKIN.path)[-1]
             assert not [text for text in said if text.encode() in body], path
             assert (b"2024-07-18" in body) == (b"2024-07-18" in path.read_bytes())  # the model stays
     assert "What is the capital of France?" in sink.questions
