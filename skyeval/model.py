@@ -189,6 +189,7 @@ class Reason(StrEnum):
     TRACE_CAP = "trace_cap"
     THINNED = "thinned"
     EXPIRED = "expired"
+    PARTS_MISSING = "parts_missing"
     INTERNAL_ERROR = "internal_error"
 
 

@@ -52,6 +52,7 @@ async def serve(settings: Settings) -> None:
 
 async def _start(stack: AsyncExitStack, pipeline: Pipeline) -> None:
     await stack.enter_async_context(running(repeat("gauges", pipeline.measure, 1)))
+    await stack.enter_async_context(running(pipeline.catalog.follow()))
     if pipeline.settings.role != "ingest":
         for grader in pipeline.lanes.graders.values():
             if grader.problem:

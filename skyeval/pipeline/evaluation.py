@@ -41,7 +41,6 @@ from skyeval.store.sql import MINUTE_MS, now_ms
 log = structlog.get_logger()
 
 _OVERALL_RECHECK_MS = 30_000  # in case the wake-up from the last part's end is missed
-_PARTS_MISSING = "parts_missing"
 
 
 class Evaluated(Frozen, frozen=True):
@@ -164,7 +163,9 @@ class Evaluation:
                     result = replace(result, records=(*result.records, record))
                 else:
                     result = replace(
-                        result, left=(*result.left, evaluator), reason=result.reason or _PARTS_MISSING
+                        result,
+                        left=(*result.left, evaluator),
+                        reason=result.reason or Reason.PARTS_MISSING.value,
                     )
         return result
 

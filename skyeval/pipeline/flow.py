@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from skyeval import metrics
-from skyeval.model import CHECKS, PPM, Attempt, Subject, UserError
+from skyeval.model import CHECKS, PPM, Attempt, Subject
 from skyeval.pipeline import delivery, upkeep
 from skyeval.pipeline.catalog import Catalog
 from skyeval.pipeline.delivery import Courier
@@ -45,7 +45,7 @@ class Pipeline:
         self.settings = settings
         self.database = database
         self.catalog = catalog
-        self.cap = _cap(settings, catalog)
+        self.cap = _cap(settings)
         self._followers = followers
         self._couriers = {
             channel: Courier(database, channel, reporter) for channel, reporter in reporters.items()
@@ -97,15 +97,9 @@ class Pipeline:
                 )
 
 
-def _cap(settings: Settings, catalog: Catalog) -> Cap:
+def _cap(settings: Settings) -> Cap:
     if settings.daily_cost is None:
         return Cap(settings.daily_tokens)
-    judges = catalog.config.all_judges
-    if unpriced := [name for name, judge in judges.items() if not (judge.priced or judge.members)]:
-        raise UserError(
-            f"SW_AI_EVALUATION_DAILY_COST needs prices: in {settings.config},"
-            f" set input-price and output-price for these judges: {', '.join(unpriced)}"
-        )
     return Cap(
         settings.daily_tokens if "daily_tokens" in settings.model_fields_set else None, settings.daily_cost
     )

@@ -169,12 +169,11 @@ class Intake:
                 return [left for one in entries for left in await self._write_some([one])]
             log.error("the store refused a span", **describe(error))
             self._lose(entries, Reason.INTERNAL_ERROR)
+            self._tally_losses()
             return []
         self._store_is_down = False
         self.admitted(entries, fates)
-        if self._untallied:
-            self._database.merge_later(_tally_losses, self._untallied)
-            self._untallied = Counter()
+        self._tally_losses()
         return [
             one
             for one, fate in zip(entries, fates, strict=True)
@@ -188,8 +187,14 @@ class Intake:
                 metrics.not_evaluated(reason)
                 self._untallied[one.subject.service, reason] += 1
 
+    def _tally_losses(self) -> None:
+        """For when the store is known to work."""
+        if self._untallied:
+            self._database.merge_later(_add_to_tallies, self._untallied)
+            self._untallied = Counter()
 
-def _tally_losses(connection: Connection, losses: Sequence[Counter[tuple[str, Reason]]]) -> None:
+
+def _add_to_tallies(connection: Connection, losses: Sequence[Counter[tuple[str, Reason]]]) -> None:
     for lost in losses:
         for (service, reason), count in lost.items():
             tallies.add(connection, Tally.CALLS, service, "unread", count)

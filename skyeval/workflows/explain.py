@@ -1,0 +1,118 @@
+"""What became of a call, and why."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from skyeval.model import Attempt, Error, Frozen, Reason, Record
+from skyeval.record_json import record_json
+from skyeval.settings.environment import variable
+from skyeval.store import attempts, queue, records, subjects
+from skyeval.store.queue import Unfinished
+from skyeval.store.subjects import Stored
+
+_RETRY = "`skyeval retry` queues it again."
+_WHY = {
+    Reason.PIPELINE_CAPACITY: f"The queue was full: see {variable('buffer_size')}.",
+    Reason.INCOMPLETE_SPAN: "The span has no messages. `skyeval doctor` names the setting that sends them.",
+    Reason.STORE_UNAVAILABLE: "The store was down or full when it arrived.",
+    Reason.AWAITING_CONTENT: "The span has no answer yet; log records may still bring it.",
+    Reason.FAILED_CALL: "The call failed, so there is no answer to judge.",
+    Reason.EMBEDDING: "An embedding has no answer to judge.",
+    Reason.PARENT_SPAN: "It repeats the answer of a span below it, which is judged instead.",
+    Reason.SKIP_ANALYSIS: "The agent marked the span skipAnalysis.",
+    Reason.OWN_JUDGE_CALL: "It is one of skyeval's own judge calls.",
+    Reason.DUPLICATE: "The same span had arrived before.",
+    Reason.SAMPLED_OUT: f"Its trace is outside the sample: see {variable('sample_rate')} and the rules' rates.",
+    Reason.NO_RULE: "No task or rule applies to it alone.",
+    Reason.TRACE_CAP: f"Its trace has had all the evaluations that {variable('max_per_trace')} allows.",
+    Reason.THINNED: "Half of the daily cap was spent, so traffic was thinned to last the day.",
+    Reason.EXPIRED: f"It waited a day without being judged. {_RETRY}",
+    Reason.INTERNAL_ERROR: f"skyeval failed on it; the log has the place. {_RETRY}",
+    Reason.PARTS_MISSING: "One of the tasks that it weights has no verdict.",
+    Error.REJECTED: f"The judge refused the request. {_RETRY}",
+    Error.TIMEOUT: f"The judge did not answer in time. {_RETRY}",
+    Error.INVALID_RESPONSE: f"The judge's reply held no usable verdict. {_RETRY}",
+    "waiting": "It is in the queue. If it stays there, `skyeval doctor` says why.",
+    "judging": "The judge is working on it.",
+}
+
+
+def why(reason: str) -> str:
+    """A sentence for any reason that a call or a job has no verdict."""
+    return _WHY.get(reason, "")
+
+
+class Explanation(Frozen, frozen=True):
+    stored: Stored
+    records: list[Record]
+    unfinished: list[Unfinished]
+    attempts: list[Attempt]
+
+    @property
+    def status(self) -> str:
+        if self.stored.skip_reason is Reason.AWAITING_CONTENT or any(job.waiting for job in self.unfinished):
+            return "waiting"
+        if self.records:
+            return "partly evaluated" if self.unfinished else "evaluated"
+        return "not evaluated"
+
+    @property
+    def reason(self) -> str | None:
+        """Why it has no verdict at all."""
+        if self.records:
+            return None
+        return self.unfinished[0].reason if self.unfinished else self.stored.skip_reason
+
+    @property
+    def cached(self) -> bool:
+        """Whether a verdict came from an earlier, identical request."""
+        return not self.attempts and any(record.judge_model for record in self.records)
+
+
+def _explanation(connection: Connection, stored: Stored) -> Explanation:
+    # In this order, a job that ends between two reads shows twice and not never.
+    unfinished = queue.unfinished(connection, stored.id)
+    found = records.of_subject(connection, stored.id)
+    return Explanation(stored, found, unfinished, attempts.of_subject(connection, stored.id))
+
+
+def explain_subject(connection: Connection, subject_id: int) -> Explanation | None:
+    stored = subjects.get(connection, subject_id)
+    return _explanation(connection, stored) if stored else None
+
+
+def explain_trace(connection: Connection, trace_id: str) -> list[Explanation]:
+    found = sorted(subjects.of_trace(connection, trace_id), key=lambda stored: stored.subject.end_ms)
+    return [_explanation(connection, stored) for stored in found]
+
+
+def _camel(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name[0] + name.title().replace("_", "")[1:]: value for name, value in fields.items()}
+
+
+def explanation_json(explanation: Explanation) -> dict[str, Any]:
+    subject = explanation.stored.subject
+    return {
+        "traceRef": _camel(msgspec.structs.asdict(subject.ref)),
+        "scope": subject.kind,
+        "serviceName": subject.service,
+        "modelName": subject.model,
+        "evaluationTime": subject.end_ms,
+        "status": explanation.status,
+        "reason": explanation.reason,
+        "explanation": why(explanation.reason or "") or None,
+        "cached": explanation.cached,
+        "records": [record_json(record) for record in explanation.records],
+        "unfinished": [
+            {
+                "tasks": [evaluator.name for evaluator in one.job.evaluators],
+                "reason": one.reason,
+                "detail": one.detail,
+                "tries": one.tries,
+            }
+            for one in explanation.unfinished
+        ],
+        "attempts": [_camel(msgspec.structs.asdict(attempt)) for attempt in explanation.attempts],
+    }
