@@ -85,7 +85,9 @@ class Client:
             hint = " (any text will do for a server that needs no key)" * ("api-key" in missing)
             return f'The judge "{self._name}" is missing {", ".join(missing)}{hint}. Its work is kept.'
         if time.monotonic() < self._over_budget_until:
-            return "Today's cap is reached: raise SW_AI_EVALUATION_DAILY_TOKENS or _DAILY_COST, or wait."
+            return (
+                "Spend is at its limit for this hour: wait, or raise SW_AI_EVALUATION_DAILY_TOKENS or _COST."
+            )
         return self._breaker.problem
 
     async def ask(self, question: Question) -> Answer:

@@ -51,6 +51,7 @@ def _arguments(body: dict[str, Any]) -> dict[str, Any]:
     }
     arguments["max_tokens"] = body.get("max_tokens") or body["max_completion_tokens"]
     if schema := body.get("response_format", {}).get("json_schema", {}).get("schema"):
+        schema["x-guidance"] = {"whitespace_flexible": False}  # or half of the time goes on blank lines
         arguments |= {"grammar_type": "json_schema", "grammar": json.dumps(schema)}
     return arguments
 

@@ -41,7 +41,7 @@ async def test_the_cap_holds_against_a_judge_that_bills_all_it_could(server):
     server.reply = greedy
     async with open_judge(server.settings, budget=Ledger(cap=50_000)) as judge:
         outcomes = await asyncio.gather(*(judge.grade(grading(f"{n} {'𠀀' * 500}")) for n in range(100)))
-        assert "cap" in judge.problem
+        assert "DAILY_TOKENS" in judge.problem
     assert 25_000 < server.billed_tokens <= 50_000
     kept = {
         (each.failure.detail, each.failure.retry_after, each.failure.uses_try)
