@@ -1,0 +1,34 @@
+"""The built-in console: pages rendered on the server, under /console."""
+
+from pathlib import Path
+
+from aiohttp import web
+
+from skyeval.api.console import pages
+from skyeval.api.console.pages import Section
+from skyeval.pipeline.flow import Pipeline
+
+# In the order of the navigation.
+SECTIONS: tuple[Section, ...] = (
+)  # fmt: skip
+
+
+def add_console(app: web.Application, pipeline: Pipeline | None) -> None:
+    """With no pipeline, every page says that skyeval is only relaying."""
+    app[pages.SECTIONS] = SECTIONS
+    if pipeline:
+        app[pages.PIPELINE] = pipeline
+    app.router.add_static("/console/static", Path(__file__).parent / "static")
+    app.add_routes([web.get("/", _home), web.get("/console/", _home)])
+    for route in (route for section in SECTIONS for route in section.routes):
+        assert isinstance(route, web.RouteDef)
+        app.add_routes([web.route(route.method, route.path, pages.guarded(route.handler))])
+    app.router.add_get("/console/{unknown:.+}", pages.guarded(_unknown))
+
+
+async def _home(_: web.Request) -> web.Response:
+    raise web.HTTPFound("/console")
+
+
+async def _unknown(_: web.Request) -> web.Response:
+    raise pages.NotFound("The console has no page at this address.")

@@ -1,0 +1,95 @@
+"""How values are written on a page. Times are in the server's time zone, as the filters read them."""
+
+import json
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from markupsafe import Markup, escape
+
+from skyeval.model import Mark
+from skyeval.record_json import shown_value
+
+_TONES = {"fail": "bad", "warning": "warn", "good": "good", "excellent": "good"}
+_MARKS = {
+    Mark.INPUT_TRUNCATED: "The judge saw only part of the input.",
+    Mark.OUTPUT_TRUNCATED: "The judge saw only part of the answer.",
+    Mark.MEDIA_OMITTED: "The judge did not see an image, sound or file.",
+    Mark.QUESTION_MISSING: "The span has no question, so its scores stay out of means.",
+    Mark.ANSWER_MISSING: "The span has no answer, so its scores stay out of means.",
+}
+
+
+def link(path: str, /, **query: object) -> str:
+    """Parameters that are None or empty are left out."""
+    given = {name: value for name, value in query.items() if value is not None and value != ""}
+    return quote(path) + (f"?{urlencode(given)}" if given else "")
+
+
+def moment(epoch_ms: int, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+    try:
+        return time.strftime(layout, time.localtime(epoch_ms // 1000))
+    except (OverflowError, OSError, ValueError):  # a sender's clock can say anything
+        return f"{epoch_ms} ms"
+
+
+def duration(ms: float) -> str:
+    for unit, size in (("h", 3_600_000), ("min", 60_000), ("s", 1000)):
+        if ms >= size:
+            return f"{round(ms / size, 1):g} {unit}"
+    return f"{ms:.0f} ms"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def counted(value: float, noun: str) -> str:
+    return f"{number(value)} {noun}{'' if round(value) == 1 else 's'}"
+
+
+def money(cost: float | None) -> str:
+    """In the currency of the configured prices."""
+    return (
+        "–"
+        if cost is None
+        else f"{cost:,.2f}"
+        if cost >= 1 or not cost
+        else f"{cost:.{6 if cost < 0.01 else 4}f}"
+    )
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def prose(sentence: str) -> Markup:
+    """One of skyeval's own sentences, with its `commands` set as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(sentence)))
+
+
+def indented(text: str) -> str:
+    """JSON laid out for reading; any other text as it is."""
+    try:
+        return json.dumps(json.loads(text), indent=2, ensure_ascii=False) if text[:1] in ("{", "[") else text
+    except (ValueError, RecursionError):
+        return text
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "moment": moment,
+    "duration": duration,
+    "number": number,
+    "counted": counted,
+    "money": money,
+    "words": words,
+    "prose": prose,
+    "indented": indented,
+    "shown_value": shown_value,
+    "tone": lambda level: _TONES.get(level.lower(), ""),
+    "mark_meaning": _MARKS.get,
+    "part_kind": lambda part: part.__struct_config__.tag,
+}
+GLOBALS: dict[str, Any] = {"link": link, "time_zone": lambda: time.strftime("%Z")}
