@@ -49,7 +49,9 @@ class Catalog:
 
     @classmethod
     async def open(cls, settings: Settings, database: Database) -> "Catalog":
-        return cls(settings, database, await database.write(memory.secret), await database.read(stored.changes))
+        return cls(
+            settings, database, await database.write(memory.secret), await database.read(stored.changes)
+        )
 
     async def follow(self) -> None:
         """Keep up with the file and the store, until cancelled. Neither waits for the other."""
@@ -59,7 +61,10 @@ class Catalog:
 
     async def follow_file(self) -> None:
         """A file is loaded once it has stayed the same for a turn: half of one may be valid."""
-        before, self._seen = self._seen, tuple(map(_stamp, [self._settings.config, *self._file.function_files]))
+        before, self._seen = (
+            self._seen,
+            tuple(map(_stamp, [self._settings.config, *self._file.function_files])),
+        )
         awaits_function = ".py" in (self.refused_edit or "")  # whose file is not watched yet
         if self._seen != before or (self._seen == self._loaded and not awaits_function):
             return
@@ -140,20 +145,28 @@ class Catalog:
         """To the version whose hash starts so, or else to the one before the current."""
         versions = await self.history(name)
         current = next((at for at, one in enumerate(versions) if one.current), -1)
-        fitting = [one for one in versions if one.version.startswith(version)] if version else versions[current + 1 :][:1]
+        fitting = (
+            [one for one in versions if one.version.startswith(version)]
+            if version
+            else versions[current + 1 :][:1]
+        )
         if len(fitting) != 1:
             problem = f"no single version {version}" if version else "no earlier version"
             raise UserError(f"{name} has {problem}. Its versions: {', '.join(v.version for v in versions)}")
         if not fitting[0].current:
             pinned = await self._database.read(evaluators.get, fitting[0].version)
-            await self._amend(("evaluator", name), lambda before: replace(before, definition=None, pinned=pinned))
+            await self._amend(
+                ("evaluator", name), lambda before: replace(before, definition=None, pinned=pinned)
+            )
         return self.get("evaluator", name)
 
     def trial(self, rule: Any) -> tuple[str, Rulebook]:
         """The rulebook as it would be with this rule switched on: the name of one, or a definition."""
         if isinstance(rule, str):
             name = self.get("rule", rule).name
-            draft = next((c for c in self._changes if (c.kind, c.name) == ("rule", name)), Change("rule", name))
+            draft = next(
+                (c for c in self._changes if (c.kind, c.name) == ("rule", name)), Change("rule", name)
+            )
         else:
             draft = _defining("rule", rule)
         _, problems, _, rulebook = self._build(self._file, _with(self._changes, replace(draft, enabled=True)))
@@ -168,7 +181,9 @@ class Catalog:
             before = next((one for one in changes if (one.kind, one.name) == key), Change(*key))
             change = change_of(before)
             if len(changes) >= MAX_CHANGES and before == Change(*key):
-                raise UserError(f"the store holds {MAX_CHANGES} changes: reset some, or move them to the file")
+                raise UserError(
+                    f"the store holds {MAX_CHANGES} changes: reset some, or move them to the file"
+                )
             known, found = merge(self._file, changes)[1], merge(self._file, _with(changes, change))[1]
             redefined = (change.definition, change.pinned) != (before.definition, before.pinned)
             if key in found and redefined:
@@ -199,7 +214,7 @@ class Catalog:
 
     def _load(self) -> Config:
         file = load_config(self._settings.config)
-        unpriced = [name for name, j in file.all_judges.items() if not (j.priced or j.members or j.missing)]
+        unpriced = [name for name, j in file.all_judges.items() if not (j.priced or j.members)]
         if self._settings.daily_cost is not None and unpriced:
             raise UserError(
                 f"{file.path}: SW_AI_EVALUATION_DAILY_COST needs prices: "
@@ -240,4 +255,6 @@ def _defining(kind: Thing, definition: Any) -> Change:
     entry = entry_of(json.loads(written)) if kind == "evaluator" else validated(Rule, json.loads(written))
     if (kind, entry.name) == ("rule", TASKS_RULE):
         raise UserError(f"name: {TASKS_RULE} is the rule that runs the file's tasks: choose another name")
-    return Change(kind, entry.name, written, enabled=entry.enabled if "enabled" in entry.model_fields_set else None)
+    return Change(
+        kind, entry.name, written, enabled=entry.enabled if "enabled" in entry.model_fields_set else None
+    )

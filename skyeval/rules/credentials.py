@@ -19,7 +19,8 @@ _CHINESE = "密码|密碼|口令|密钥|秘钥|令牌"
 HINTS = (
     rf"(?:{_PREFIXES})[\w.-]{{12}}|eyJ|PRIVATE KEY|hooks\.slack\.com",
     r"://[^\s/@]*:|(?i:bearer|basic) +[\w.~+/=-]{8}",
-    rf"(?i:{_ENGLISH})(?:\\*[\"'*`]* *[:=：>]| +(?:is|was|to|[^ ]*[0-9]))|{_CHINESE}|[?&](?:key|sig)=|(?i:cookie)",
+    rf"(?i:{_ENGLISH})(?:\\*[\"'*`]* *[:=：>]| +(?:is|was|to|[^ ]*[0-9]))"
+    rf"|{_CHINESE}|[?&](?:key|sig)=|(?i:cookie)",
 )
 
 _SHAPED = re.compile(
@@ -39,7 +40,8 @@ _IN_HEADER_OR_URL = re.compile(
 )
 _LABELLED = re.compile(
     rf"""(?: (?P<label>(?i:{_ENGLISH}))
-            (?: (?P<assigned>\\*+["'*`]{{0,2}}+\ {{0,8}}+(?:=>|:=|[:=：>])\*{{0,2}}+) | \ (?:is|was|to)\b:? | (?=\ ) )
+            (?: (?P<assigned>\\*+["'*`]{{0,2}}+\ {{0,8}}+(?:=>|:=|[:=：>])\*{{0,2}}+)
+              | \ (?:is|was|to)\b:? | (?=\ ) )
           | (?P<chinese>{_CHINESE})["'*]{{0,2}}+\ ?(?:就?是|改?[为成]|為)?\ ?[:=：]?
           | [?&](?:key|sig)= )
         \ {{0,8}}+

@@ -6,6 +6,7 @@ import re
 from base64 import b32encode
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Any
 
 import re2
 from msgspec.structs import replace
@@ -55,7 +56,7 @@ class Masker:
         self._patterns = {name: compiled(pattern) for name, pattern in privacy.patterns.items()}
         kinds = privacy.mask
         self._numbers = {"card": kinds.card_numbers, "phone": kinds.phone_numbers, "id": kinds.resident_ids}
-        self._hints = re2.Set.SearchSet()
+        self._hints: Any = re2.Set.SearchSet()
         for hint in _HINTS:
             self._hints.Add(hint)
         self._hints.Compile()

@@ -35,7 +35,8 @@ def email_addresses(text: str) -> Iterator[Found]:
 
 
 def _label(words: str) -> re.Pattern[str]:
-    between = r"(?:[\s\"'*_:：#＃=.(（-]|number|num|no\b|id\b|is\b|was\b|me\b|us\b|at\b|on\b|[号號码编是为為]){0,12}+"
+    between = r"(?:[\s\"'*_:：#＃=.(（-]|number|num|no\b|id\b|is\b|was\b|me\b|us\b|at\b|on\b"
+    between += r"|[号號码编是为為]){0,12}+"
     return re.compile(rf"(?:{words}){between}$", re.IGNORECASE)
 
 

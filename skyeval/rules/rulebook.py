@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from skyeval.model import LIVE, PPM, Call, Evaluator, Gather, Job, Kind, Plan, Reason, ValueType
+from skyeval.model import LIVE, PPM, Call, Evaluator, Gather, Job, Kind, Plan, Reason, Subject, ValueType
 from skyeval.rules.filters import Filters
 from skyeval.rules.sampling import position
 from skyeval.rules.variables import mapped_value
@@ -24,7 +24,7 @@ class _Active:
         self.evaluators = config.with_parts(rule.evaluators)
         self.ppm = round(min(rule.sample_rate, ceiling) * PPM)
         named = {name for evaluator in self.evaluators for name in variables_of(evaluator)}
-        # The judge sees only the conversation, so the fields and attributes that a rubric names travel with the job.
+        # The judge sees only the conversation, so other things that a rubric names go with the job.
         self.variables = {
             name: Mapped.model_validate(name)
             for name in sorted(named)
@@ -66,20 +66,27 @@ class Rulebook:
         self._filters = {
             kind: Filters([a.rule.filter for a in rules], stored_as) for kind, rules in self._rules.items()
         }
+        self.rules = [rule for rule in config.rules.values() if rule.enabled]
         in_use = {evaluator.name: evaluator for a in active for evaluator in a.evaluators}
         self.evaluators: Mapping[str, Evaluator] = {**config.evaluators, **in_use}
+
+    @property
+    def judges_sessions(self) -> bool:
+        """Then a call outside the sample of traces may still be wanted, to keep its session whole."""
+        return bool(self._rules[Kind.SESSION])
 
     def level(self, value_type: ValueType, ppm: int | None) -> str:
         return self._levels.name(value_type, ppm)
 
-    def matching(self, call: Call) -> list[Rule]:
-        """The rules whose scope and filter fit, before sampling."""
-        return [active.rule for active in self._matching(call)]
+    def matching(self, call: Call) -> list[tuple[Rule, tuple[Evaluator, ...], bool]]:
+        """The rules whose scope and filter fit, each with its evaluators and whether it samples the call."""
+        drawn = _drawn(call.subject)
+        return [(active.rule, active.evaluators, drawn < active.ppm) for active in self._matching(call)]
 
     def plan(self, call: Call, run: str = LIVE) -> Plan:
         """One job a lane, unless rules map a variable in ways that cannot share a request."""
         subject = call.subject
-        drawn = position(subject.session if subject.kind is Kind.SESSION else subject.ref.trace_id)
+        drawn = _drawn(subject)
         matched = self._matching(call)
         jobs = _jobs([active for active in matched if drawn < active.ppm], call, run)
         gather = () if subject.kind in _GATHERED else tuple(self._gather(call, drawn))
@@ -98,6 +105,10 @@ class Rulebook:
                 drawn = trace_drawn if kind is Kind.TRACE else position(key)
                 if waits := [active.rule.quiet for active in self._rules[kind] if drawn < active.ppm]:
                     yield Gather(kind, key, max(waits))
+
+
+def _drawn(subject: Subject) -> int:
+    return position(subject.session if subject.kind is Kind.SESSION else subject.ref.trace_id)
 
 
 def _jobs(rules: list[_Active], call: Call, run: str) -> tuple[Job, ...]:
@@ -123,4 +134,5 @@ def _jobs(rules: list[_Active], call: Call, run: str) -> tuple[Job, ...]:
 
 def _job(request: _Request, rates: dict[str, int], run: str) -> Job:
     widest = max(rates[evaluator.name] for evaluator in request.evaluators)
-    return Job(tuple(request.evaluators), request.variables, request.priority, widest / PPM, run)
+    lower = {one.name: rates[one.name] / PPM for one in request.evaluators if rates[one.name] < widest}
+    return Job(tuple(request.evaluators), request.variables, request.priority, widest / PPM, run, rates=lower)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skyeval.model import CHECKS, Evaluator, UserError, ValueType
-from skyeval.settings.evaluators import VARIABLE, EvaluatorEntry
+from skyeval.settings.evaluators import FUNCTION, VARIABLE, EvaluatorEntry, source_of
 from skyeval.settings.filters import FIELDS
 from skyeval.settings.judge import NamedJudge
 from skyeval.settings.levels import Levels
@@ -38,6 +38,12 @@ class Config:
         names = self.rules[TASKS_RULE].evaluators if TASKS_RULE in self.rules else ()
         return self.with_parts(names)
 
+    @property
+    def function_files(self) -> list[Path]:
+        checks = (evaluator.check for evaluator in self.evaluators.values() if evaluator.check)
+        files = (source_of(check.options.get(FUNCTION, ""), self.path.parent) for check in checks)
+        return [file for file in files if file]
+
     def evaluator(self, name: str) -> Evaluator:
         if name in self.evaluators:
             return self.evaluators[name]
@@ -49,7 +55,8 @@ class Config:
         """Those that are switched on, each weighted score after the evaluators that it is made of."""
         wanted = (self.evaluator(name) for name in names if name not in self.switched_off)
         ordered = dict.fromkeys(name for whole in wanted for name in (*whole.weights, whole.name))
-        return tuple(self.evaluator(name) for name in ordered if name not in self.switched_off)
+        found = map(self.evaluator, ordered)
+        return tuple(one for one in found if self.switched_off.isdisjoint((one.name, *one.weights)))
 
     def evaluator_mistakes(self, evaluator: Evaluator) -> Iterator[Mistake]:
         if evaluator.lane != CHECKS and evaluator.judge not in self.all_judges:
@@ -74,7 +81,7 @@ class Config:
             for evaluator in self.with_parts((name,)):
                 for variable in unmapped(evaluator, rule):
                     near = suggest(variable, (*KNOWN_VARIABLES, *rule.variables))
-                    fix = f"{evaluator.name} uses {{{{{variable}}}}}: map it under a rule's variables, or {near}"
+                    fix = f"{evaluator.name} uses {{{{{variable}}}}}, which is not mapped here: {near}"
                     yield Mistake(("evaluators", index), fix)
 
 

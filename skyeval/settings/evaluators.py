@@ -1,5 +1,6 @@
 """An entry under `tasks` or `evaluators`: how to score. docs/evaluators.md explains each key."""
 
+import ast
 import hashlib
 import json
 import re
@@ -25,6 +26,7 @@ from skyeval.settings.section import Section
 from skyeval.settings.values import AnyCase, Name, Several
 
 FUNCTION = "function"
+FUNCTION_SECONDS = 10.0
 VARIABLE = re.compile(r"\{\{\s*([A-Za-z_][\w.-]*)\s*\}\}")
 
 _COMMON_KEYS = {"name", "use", "enabled", "value_type"}
@@ -43,6 +45,26 @@ Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 
 def _upper(value: object) -> object:
     return value.strip().upper() if isinstance(value, str) else value
+
+
+def source_of(function: str, folder: Path) -> Path | None:
+    file = function.rpartition(":")[0]
+    return folder / file if file.endswith(".py") else None
+
+
+def _digest(path: Path, name: str) -> str:
+    """Of the file's code, which is read and not run."""
+    try:
+        source = path.read_bytes()
+        tree = ast.parse(source)
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    except SyntaxError as error:
+        raise ValueError(f"{path}:{error.lineno}: {error.msg}") from None
+    functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    if not re.search(rf"\b{name}\b|import \*".encode(), source):
+        raise ValueError(f"{path} has no function {name}: {suggest(name, functions)}")
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:12]
 
 
 class ExampleEntry(Section):
@@ -72,7 +94,7 @@ class EvaluatorEntry(Section):
     max: NonNegativeInt | None = None
     unit: AnyCase[Literal["characters", "words"]] = "characters"
     function: str = ""
-    timeout_seconds: float = Field(10, gt=0, le=300)
+    timeout_seconds: float = Field(FUNCTION_SECONDS, gt=0, le=300)
 
     weights: dict[Name, PositiveFloat] = Field(default_factory=dict)
 
@@ -172,14 +194,14 @@ class EvaluatorEntry(Section):
         raise ValueError(f"an example's value, {value}, is not one that this {self.gives} evaluator can give")
 
     def evaluator(self, system_prompt: str, folder: Path) -> Evaluator:
-        """Raises OSError where a function's file cannot be read."""
+        """Raises ValueError where a function is not in its file."""
         if self.weights:
             return Evaluator(self.name, self.gives, weights=dict(self.weights))
         if self.check:
             keys = _CHECK_KEYS[self.check] - _RUBRIC_KEYS
             options = self.model_dump(by_alias=True, include=keys, exclude_defaults=True)
-            if (file := self.function.rpartition(":")[0]).endswith(".py"):
-                options["digest"] = hashlib.sha256((folder / file).read_bytes()).hexdigest()[:12]
+            if path := source_of(self.function, folder):
+                options["digest"] = _digest(path, self.function.rpartition(":")[2])
             check = Check(self.check, options)
             return Evaluator(self.name, self.gives, "", "", self.allowed_values, self.scale, check=check)
         examples = tuple(

@@ -1,6 +1,7 @@
 """Loads ai-evaluation.yml: SkyWalking's own format, and skyeval's additions to it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -72,9 +73,8 @@ def _resolve(file: File, path: Path) -> Config:
             raise Mistakes(Mistake((*place, "name"), f"{entry.name} is defined twice: rename or remove one"))
         try:
             evaluators[entry.name] = entry.evaluator(system_prompt, path.parent)
-        except OSError as error:
-            fix = f"{error.filename} cannot be read: {error.strerror}"
-            raise Mistakes(Mistake((*place, "function"), fix)) from None
+        except ValueError as error:
+            raise Mistakes(Mistake((*place, "function"), str(error))) from None
 
     rules: dict[str, Rule] = {}
     if file.tasks:
@@ -85,11 +85,11 @@ def _resolve(file: File, path: Path) -> Config:
         rules[rule.name] = rule
 
     judges = {DEFAULT_JUDGE: file.judge} | file.judges
-    off = frozenset(entry.name for entry in entries.values() if not entry.enabled)
-    config = Config(path, judges, system_prompt, file.level, file.privacy, evaluators, rules, off)
+    config = Config(path, judges, system_prompt, file.level, file.privacy, evaluators, rules)
     if mistakes := list(_evaluator_mistakes(config, entries)) or list(_rule_mistakes(config, file)):
         raise Mistakes(*mistakes)
-    return config
+    off = frozenset(entry.name for entry in entries.values() if not entry.enabled)
+    return replace(config, switched_off=off)
 
 
 def _evaluator_mistakes(config: Config, entries: dict[Place, EvaluatorEntry]) -> Iterator[Mistake]:

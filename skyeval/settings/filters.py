@@ -39,8 +39,8 @@ _TOKEN = re.compile(
 
 @cache
 def _environment() -> Any:
-    from cel_expr_python import cel
-    from cel_expr_python.ext import ext_strings
+    from cel_expr_python import cel  # type: ignore[import-untyped]
+    from cel_expr_python.ext import ext_strings  # type: ignore[import-untyped]
 
     tags = cel.Type.Map(cel.Type.STRING, cel.Type.STRING)
     variables = dict.fromkeys(FIELDS, cel.Type.STRING) | {"attributes": tags, NAMED_ATTRIBUTES: tags}

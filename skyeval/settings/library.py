@@ -36,8 +36,8 @@ RUBRICS = {
         "Grade what was retrieved, not the answer. Does not apply when there was no retrieval."
     ),
     "tool-call-correctness": (
-        "Were the right {{tools}} called, with arguments that are valid and follow from the conversation, and "
-        "with no needed call left out? Does not apply when no tool was offered or called."
+        "Were the right {{tools}} called, with arguments that are valid and follow from the conversation, "
+        "and with no needed call left out? Does not apply when no tool was offered or called."
     ),
     "user-frustration": (
         "How content is the user, going by the user's own messages? Highest: no sign of frustration. "

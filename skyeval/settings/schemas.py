@@ -22,7 +22,7 @@ def _pattern(validator: Any, pattern: str, instance: object, schema: object) -> 
 def validator_for(schema_json: str) -> Any:
     """Raises ValueError for a schema that is not valid or could not be used."""
     schema = json.loads(schema_json)
-    draft = validators.validator_for(schema, default=Draft202012Validator)
+    draft: Any = validators.validator_for(schema, default=Draft202012Validator)
     try:
         draft.check_schema(schema, format_checker=None)
     except SchemaError as error:

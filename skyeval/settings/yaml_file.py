@@ -43,7 +43,7 @@ class YamlFile:
         except RecursionError:
             raise UserError(f"{path} is nested more than {MAX_DEPTH} deep") from None
         with self.placing_mistakes():
-            self.data = None if root is None else self._value(root, ())
+            self.data: Any = None if root is None else self._value(root, ())
 
     @contextmanager
     def placing_mistakes(self) -> Iterator[None]:
