@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from skyeval import metrics
 from skyeval.api.access import guard
+from skyeval.api.console import add_console
 from skyeval.api.graphql.routes import add_graphql
 from skyeval.model import Record, RecordQuery, UserError
 from skyeval.pipeline.flow import Pipeline
@@ -54,6 +55,7 @@ def _http_app(
     guard(app, settings)
     app.add_routes([web.get("/healthz", _alive), web.get("/readyz", _alive), web.get("/metrics", _metrics)])
     add_receivers(app, settings, sink, channel)
+    add_console(app, pipeline)
     add_graphql(app, settings, find)  # last: it passes every other path on to the OAP
     return app
 

@@ -24,7 +24,7 @@ _WHY = {
     Reason.SKIP_ANALYSIS: "The agent marked the span skipAnalysis.",
     Reason.OWN_JUDGE_CALL: "It is one of skyeval's own judge calls.",
     Reason.DUPLICATE: "The same span had arrived before.",
-    Reason.SAMPLED_OUT: f"Its trace is outside the sample: see {variable('sample_rate')} and the rules' rates.",
+    Reason.SAMPLED_OUT: f"Its trace is outside the sample of {variable('sample_rate')} or of its rule.",
     Reason.NO_RULE: "No task or rule applies to it alone.",
     Reason.TRACE_CAP: f"Its trace has had all the evaluations that {variable('max_per_trace')} allows.",
     Reason.THINNED: "Half of the daily cap was spent, so traffic was thinned to last the day.",
