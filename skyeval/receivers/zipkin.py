@@ -19,6 +19,8 @@ from skyeval.settings.environment import Settings, variable
 PATH = "/api/v2/spans"
 _READERS = {JSON: zipkin_spans.read_json, PROTOBUF: zipkin_spans.read_protobuf}
 _STRIPPERS = {JSON: zipkin_spans.strip_json, PROTOBUF: zipkin_spans.strip_protobuf}
+# OAP 10.1 reads a body sent as application/x-protobuf as JSON; every version knows the other name.
+_OAP_TYPES = {JSON: JSON, PROTOBUF: "application/protobuf"}
 _NO_ADDRESS = (
     f"The relay is on and has no address for Zipkin spans: set {variable('oap_zipkin_url')},"
     f" such as http://127.0.0.1:9411, or set {variable('relay')}=false."
@@ -55,7 +57,7 @@ class ZipkinReceiver:
         if self._oap:
             if self._strip:
                 body = await parse(_STRIPPERS[encoding], body, expected)
-            response = await forward(self._oap, PATH, body, encoding, token)
+            response = await forward(self._oap, PATH, body, _OAP_TYPES[encoding], token)
         if self._sink and batch and batch.arrivals and response.status not in (401, 403):
             await self._sink.offer(batch.arrivals)
         return response

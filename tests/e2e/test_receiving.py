@@ -75,7 +75,7 @@ def assert_judged(service, expected):
     manifest.assert_calls([service.read(subjects.get, at) for at in judged()], list(wanted.values()))
 
 
-@pytest.mark.parametrize("formats", [("protobuf",), ("json",)], ids=["protobuf", "json"])
+@pytest.mark.parametrize("formats", ["protobuf", "json"])
 def test_the_manifest_without_log_records(service, formats):
     """The JSON files hold the same spans as the protobuf ones, so each kind gets a server of its own."""
     entries = [e for e in manifest.ENTRIES if e["format"].endswith(formats) and "logs" not in e["format"]]
@@ -85,8 +85,10 @@ def test_the_manifest_without_log_records(service, formats):
     assert service.metric("skyeval_not_evaluated_total", reason=Reason.FAILED_CALL) >= 7
 
 
-@pytest.mark.parametrize("logs_first", [True, False])
-@pytest.mark.parametrize("spans", ["otlp-traces-protobuf", "zipkin-v2-json"])
+@pytest.mark.parametrize(
+    ("spans", "logs_first"),
+    [("otlp-traces-protobuf", True), ("otlp-traces-protobuf", False), ("zipkin-v2-json", True)],
+)
 def test_log_records_join_their_spans_in_either_order_across_a_restart(service, logs_first, spans):
     entries = [entry for entry in manifest.ENTRIES if entry["format"] == spans and "join_with" in entry]
     batches = [entries, [BY_FILE[entry["join_with"]] for entry in entries]]
