@@ -1,11 +1,13 @@
 """Each series' records, rolled up in cells from a minute to a day wide. The store does not look inside.
 
-Any window is then a few cells of each width, however many records it holds.
+Any window is then a few cells of each width, however many records it holds. The wide cells are large,
+so new records collect in small fresh cells and are folded into the others now and then.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
@@ -29,6 +31,11 @@ from skyeval.store.schema import metadata, required, series, subjects
 from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, Upsert, chunks, now_ms
 
 WIDTHS_MS = (DAY_MS, 6 * HOUR_MS, HOUR_MS, 10 * MINUTE_MS, MINUTE_MS)  # each divides the one before
+FRESH = 0  # stands for the width of a minute's records that are in no other cell yet
+MAX_FRESH_CELLS = 500
+
+Merge = Callable[[Sequence[bytes]], bytes]
+_Parts = dict[tuple[int, int], dict[int, list[tuple[bytes, int]]]]  # rollups and their times, by cell
 
 summaries = Table(
     "summaries",
@@ -41,35 +48,49 @@ summaries = Table(
 )
 
 _WRITE = Upsert.replacing(summaries)
-_STORED = select(*summaries.c["series_id", "rollup"]).where(
+_STORED = select(*summaries.c["series_id", "rollup", "updated_ms"]).where(
     summaries.c.width_ms == bindparam("width"),
     summaries.c.at_ms == bindparam("at"),
     summaries.c.series_id.in_(bindparam("ids", expanding=True)),
 )
-_MINUTES = summaries.c.width_ms == MINUTE_MS
+_IS_FRESH = summaries.c.width_ms == FRESH
+_COUNT_FRESH = select(func.count()).where(_IS_FRESH)
+_FRESH_CELLS = select(*summaries.c["at_ms", "series_id", "rollup", "updated_ms"]).where(_IS_FRESH)
 _EXTENT = select(
-    select(func.min(summaries.c.at_ms)).where(_MINUTES).scalar_subquery(),
-    select(func.max(summaries.c.at_ms)).where(_MINUTES).scalar_subquery(),
+    *(
+        select(edge(summaries.c.at_ms)).where(summaries.c.width_ms == width).scalar_subquery()
+        for width in (FRESH, MINUTE_MS)
+        for edge in (func.min, func.max)
+    )
 )
 
 
-def add(
-    connection: Connection,
-    minutes: Mapping[tuple[int, int], bytes],
-    merge: Callable[[Sequence[bytes]], bytes],
-) -> None:
+def add(connection: Connection, minutes: Mapping[tuple[int, int], bytes], merge: Merge) -> None:
     """Merge in rollups, keyed by minute and series id. The caller keeps other replicas out."""
-    cells: dict[tuple[int, int], dict[int, list[bytes]]] = defaultdict(lambda: defaultdict(list))
-    for (minute_ms, series_id), rollup in minutes.items():
-        for width in WIDTHS_MS:
-            cells[width, minute_ms - minute_ms % width][series_id].append(rollup)
-    rows, now = [], now_ms()
+    now = now_ms()
+    _write(connection, [(*cell, rollup, now) for cell, rollup in minutes.items()], [FRESH], merge)
+    if connection.execute(_COUNT_FRESH).scalar_one() > MAX_FRESH_CELLS:
+        _write(connection, connection.execute(_FRESH_CELLS).all(), WIDTHS_MS, merge)
+        connection.execute(delete(summaries).where(_IS_FRESH))
+
+
+def _write(
+    connection: Connection, minutes: Sequence[Sequence[Any]], widths: Sequence[int], merge: Merge
+) -> None:
+    cells: _Parts = defaultdict(lambda: defaultdict(list))
+    for minute_ms, series_id, rollup, updated_ms in minutes:
+        for width in widths:
+            cells[width, minute_ms - minute_ms % (width or MINUTE_MS)][series_id].append((rollup, updated_ms))
+    rows = []
     for (width, at_ms), parts in cells.items():
         for ids in chunks(list(parts)):
-            for series_id, stored in connection.execute(_STORED, {"width": width, "at": at_ms, "ids": ids}):
-                parts[series_id].append(stored)
-        place = {"width_ms": width, "at_ms": at_ms, "updated_ms": now}
-        rows += [place | {"series_id": series_id, "rollup": merge(own)} for series_id, own in parts.items()]
+            stored = connection.execute(_STORED, {"width": width, "at": at_ms, "ids": ids})
+            for series_id, rollup, updated_ms in stored:
+                parts[series_id].append((rollup, updated_ms))
+        for series_id, own in parts.items():
+            rollups, times = zip(*own, strict=True)
+            place = {"width_ms": width, "at_ms": at_ms, "series_id": series_id}
+            rows.append(place | {"rollup": merge(rollups), "updated_ms": max(times)})
     _WRITE(connection, rows)
 
 
@@ -86,9 +107,10 @@ def cells(
     connection: Connection, query: RecordQuery, step_ms: int | None
 ) -> Iterator[tuple[int, int, memoryview]]:
     """The time, series id and rollup of cells that tile the query's minutes, none of them across a step."""
-    first, last = connection.execute(_EXTENT).one()
-    if first is None:
+    edges = [edge for edge in connection.execute(_EXTENT).one() if edge is not None]
+    if not edges:
         return
+    first, last = min(edges), max(edges)  # wider cells may still hold minutes that were pruned
     start = max(first, first if query.start_ms is None else query.start_ms // MINUTE_MS * MINUTE_MS)
     end = (last // DAY_MS + 1) * DAY_MS
     if query.end_ms is not None and query.end_ms < last:
@@ -97,12 +119,13 @@ def cells(
         return
     conditions = series_conditions(query)
     wanted = [summaries.c.series_id.in_(select(series.c.id).where(*conditions))] if conditions else []
+    widths = [width for width in WIDTHS_MS if (step_ms or width) % width == 0]
     tiles = union_all(
         *(
             select(*summaries.c["at_ms", "series_id", "rollup"]).where(
                 summaries.c.width_ms == width, summaries.c.at_ms >= low, summaries.c.at_ms < high, *wanted
             )
-            for width, low, high in _tile(start, end, [w for w in WIDTHS_MS if (step_ms or w) % w == 0])
+            for width, low, high in [(FRESH, start, end), *_tile(start, end, widths)]
         )
     ).subquery()
     # All in one row: SQLite's driver gives up the GIL for every row, and under load waits to get it back.
@@ -138,5 +161,5 @@ def prune(connection: Connection, before_ms: int) -> None:
         summaries.c.at_ms < before_ms,
         summaries.c.at_ms > now_ms(),
     ):  # a sender's clock may be ahead
-        old = (summaries.c.width_ms.in_(WIDTHS_MS), when, summaries.c.updated_ms < before_ms)
+        old = (summaries.c.width_ms.in_([FRESH, *WIDTHS_MS]), when, summaries.c.updated_ms < before_ms)
         connection.execute(delete(summaries).where(*old))

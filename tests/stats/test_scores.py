@@ -20,7 +20,12 @@ from skyeval.workflows.scores import GROUPS, catch_up, read_scores, trend_step
 from tests.support.samples import FAITHFULNESS, record, subject
 
 RESULTS = Results({scores.CHANNEL: scores.FOLLOWER.wants}, [scores.FOLLOWER])
-START = (now_ms() // DAY_MS - 5) * DAY_MS
+START = 20_000 * DAY_MS  # in October 2024
+
+
+@pytest.fixture(autouse=True)
+def fold_often(monkeypatch):
+    monkeypatch.setattr(summaries, "MAX_FRESH_CELLS", 50)
 
 
 async def save(database, records):
@@ -61,8 +66,8 @@ def assert_summarises(score, records):
 
 async def test_any_window_grouping_and_filter_gives_the_mean_of_its_records(database):
     records, random = three_days(), Random(2)
-    for start in range(0, len(records), 200):
-        await save(database, records[start : start + 200])
+    for some in (records[:280], records[280:560], records[560:]):  # the last stay fresh
+        await save(database, some)
         await catch_up(database)
 
     for _ in range(15):
@@ -135,14 +140,17 @@ async def test_replicas_count_each_record_once(database, database_url):
 
 
 @pytest.mark.parametrize("before_ms", [START + HOUR_MS, 0], ids=["by age", "for room"])
-async def test_summaries_go_with_their_records(database, before_ms):
+@pytest.mark.parametrize(("max_fresh", "cells"), [(0, len(summaries.WIDTHS_MS)), (50, 1)])
+async def test_summaries_go_with_their_records(database, monkeypatch, before_ms, max_fresh, cells):
+    monkeypatch.setattr(summaries, "MAX_FRESH_CELLS", max_fresh)
+
     def backdate(connection):
         connection.execute(update(summaries.summaries).values(updated_ms=START))
 
     def count_cells(connection):
         return connection.scalar(select(func.count()).select_from(summaries.summaries))
 
-    old = await save(database, [record(0, subject=subject(end_ms=at)) for at in (START, START + 99 * DAY_MS)])
+    old = await save(database, [record(0, subject=subject(end_ms=at)) for at in (START, now_ms() + DAY_MS)])
     await catch_up(database)
     await database.write(backdate)
     await save(database, [record(500_000, subject=subject(end_ms=START + 2 * HOUR_MS))])
@@ -150,7 +158,7 @@ async def test_summaries_go_with_their_records(database, before_ms):
     await database.write(erasure.erase, old)
     await database.write(summaries.prune, before_ms)
     assert [(score.records, score.estimate.mean) for score in await read(database)] == [(1, 0.5)]
-    assert await database.read(count_cells) == len(summaries.WIDTHS_MS)
+    assert await database.read(count_cells) == cells
 
 
 async def test_a_wrong_group_or_step_is_named(database):
