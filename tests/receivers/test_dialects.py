@@ -243,6 +243,11 @@ def test_messages_in_events_on_the_span():
         assert (content.question, content.answer) == ("Q", "A")
 
 
+def test_a_lone_surrogate_under_an_unknown_numbered_key():
+    tags = {"gen_ai.prompt.0.\ud800": "\ud800", "gen_ai.completion.0.content": "A"}
+    assert read(span(tags)).content.question == '{"\ufffd":"\ufffd"}'
+
+
 def test_unstorable_characters_are_replaced_in_names_too():
     bad = "a\0\ud800"
     tags = {"gen_ai.response.model": bad, "session.id": bad, bad: bad, INPUT: bad, OUTPUT: bad}

@@ -85,13 +85,13 @@ def unflatten(attributes: Attributes, prefix: str) -> Numbered:
     tree: dict[str, Any] = {}
     for key, value in attributes.items():
         if key.startswith(prefix):
-            *path, leaf = key[len(prefix) :].split(".", MAX_NESTING)
+            *path, leaf = clean(key[len(prefix) :]).split(".", MAX_NESTING)
             node = tree
             for step in path:
                 if type(node.get(step)) is not dict:
                     node[step] = {}
                 node = node[step]
-            node.setdefault(leaf, value)
+            node.setdefault(leaf, clean(value) if type(value) is str else value)
     indexes = _indexes(tree)
     items = Numbered(_with_lists(tree[index]) for index in indexes)
     items.has_gaps = bool(indexes) and int(indexes[-1]) >= len(indexes)
