@@ -4,13 +4,18 @@ from pathlib import Path
 
 from aiohttp import web
 
-from skyeval.api.console import pages
+from skyeval.api.console import catalog, health, overview, pages, records
 from skyeval.api.console.pages import Section
 from skyeval.pipeline.flow import Pipeline
 
 # In the order of the navigation.
 SECTIONS: tuple[Section, ...] = (
-)  # fmt: skip
+    Section("Overview", "/console", overview.routes),
+    Section("Records", "/console/records", records.routes),
+    Section("Health", "/console/health", health.routes),
+    Section("Evaluators", "/console/evaluators", catalog.evaluator_routes),
+    Section("Rules", "/console/rules", catalog.rule_routes),
+)
 
 
 def add_console(app: web.Application, pipeline: Pipeline | None) -> None:

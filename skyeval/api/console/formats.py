@@ -4,14 +4,17 @@ import json
 import re
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from markupsafe import Markup, escape
 
+from skyeval.api.console.periods import LENGTHS_MS
 from skyeval.model import Mark
 from skyeval.record_json import shown_value
 
+_LAST_MS = 2**47  # in the year 6429
 _TONES = {"fail": "bad", "warning": "warn", "good": "good", "excellent": "good"}
 _MARKS = {
     Mark.INPUT_TRUNCATED: "The judge saw only part of the input.",
@@ -33,6 +36,12 @@ def moment(epoch_ms: int, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
         return time.strftime(layout, time.localtime(epoch_ms // 1000))
     except (OverflowError, OSError, ValueError):  # a sender's clock can say anything
         return f"{epoch_ms} ms"
+
+
+def exact(epoch_ms: int) -> str:
+    """For a link: a time that a filter reads back to the millisecond, even as the clocks go back."""
+    at = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=min(max(0, epoch_ms), _LAST_MS))
+    return at.astimezone().isoformat(timespec="milliseconds" if epoch_ms % 1000 else "seconds")
 
 
 def duration(ms: float) -> str:
@@ -80,6 +89,7 @@ def indented(text: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "moment": moment,
+    "exact": exact,
     "duration": duration,
     "number": number,
     "counted": counted,
@@ -92,4 +102,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "mark_meaning": _MARKS.get,
     "part_kind": lambda part: part.__struct_config__.tag,
 }
-GLOBALS: dict[str, Any] = {"link": link, "time_zone": lambda: time.strftime("%Z")}
+GLOBALS: dict[str, Any] = {
+    "link": link,
+    "periods": list(LENGTHS_MS),
+    "time_zone": lambda: time.strftime("%Z"),
+}

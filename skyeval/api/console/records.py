@@ -1,0 +1,102 @@
+"""The list of records, and the pages of a call and of a trace."""
+
+from typing import Any
+
+from aiohttp import web
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from skyeval.api.console import filters
+from skyeval.api.console.pages import NotFound, pipeline_of, render
+from skyeval.model import RecordQuery, Source, UserError
+from skyeval.pipeline.catalog import Catalog
+from skyeval.store import browsing, records, subjects
+from skyeval.store.schema import subjects as subject_table
+from skyeval.store.sql import now_ms
+from skyeval.workflows.explain import explain_subject, explain_trace, why
+
+routes = web.RouteTableDef()
+
+PAGE_SIZE = 50
+MAX_PAGE = 200
+_LISTED = ("service", "model", "task", "provider", "judge_model", "run")
+_MOST_SIBLINGS = 30
+UNMASKED_NOTE = "skyeval.unmasked."  # what the masker leaves for the checks
+
+
+@routes.get("/console/records")
+async def list_records(request: web.Request) -> web.Response:
+    pipeline = pipeline_of(request)
+    query, page, mistake = None, 1, None
+    try:
+        page = filters.whole(request.query, "page", range(1, MAX_PAGE + 1)) or 1
+        query = _as_stored(filters.record_query(request.query), pipeline.catalog)
+        query = replace(query, limit=PAGE_SIZE + 1, offset=(page - 1) * PAGE_SIZE)
+    except UserError as error:
+        mistake = str(error)
+    levels = pipeline.catalog.config.levels
+    level_names = [*(band.level for band in levels.score), levels.boolean.false, levels.boolean.true]
+    return await render(
+        request,
+        "records.html",
+        status=400 if mistake else 200,
+        **await pipeline.database.read(_read_page, query),
+        mistake=mistake,
+        page=page,
+        latest_ms=now_ms(),
+        last_page=MAX_PAGE,
+        orders=filters.ORDERS,
+        sources=list(Source),
+        levels=list(filter(None, dict.fromkeys([*level_names, levels.undefined]))),
+    )
+
+
+def _as_stored(query: RecordQuery, catalog: Catalog) -> RecordQuery:
+    """An id that is itself masked, such as an e-mail address, is found by what the application sent."""
+    identity = catalog.masker.identity
+    return replace(
+        query, session=query.session and identity(query.session), user=query.user and identity(query.user)
+    )
+
+
+def _read_page(connection: Connection, query: RecordQuery | None) -> dict[str, Any]:
+    found = records.find(connection, query) if query else []
+    calls = subjects.find(connection, subject_table.c.id.in_({record.subject_id for record in found}))
+    return {
+        "records": found[:PAGE_SIZE],
+        "more": len(found) > PAGE_SIZE,
+        "questions": {call.id: call.content.question[:200] for call in calls if call.content},
+        "names": {name: browsing.names_in_use(connection, name) for name in _LISTED},
+    }
+
+
+@routes.get(r"/console/calls/{id:[0-9]{1,18}}")
+async def show_call(request: web.Request) -> web.Response:
+    database = pipeline_of(request).database
+    call = await database.read(explain_subject, int(request.match_info["id"]))
+    if call is None:
+        raise NotFound("This call is not in the store. It may have expired, or been erased.")
+    attributes = call.stored.content.attributes if call.stored.content else {}
+    siblings = await database.read(subjects.of_trace, call.stored.subject.ref.trace_id, _MOST_SIBLINGS)
+    return await render(
+        request,
+        "call.html",
+        call=call,
+        why=why,
+        siblings=sorted(siblings, key=lambda one: one.subject.end_ms),
+        attributes=sorted(pair for pair in attributes.items() if not pair[0].startswith(UNMASKED_NOTE)),
+    )
+
+
+@routes.get("/console/traces/{id:.+}")
+async def show_trace(request: web.Request) -> web.Response:
+    trace_id = request.match_info["id"].strip()
+    calls = await pipeline_of(request).database.read(explain_trace, trace_id)
+    if not calls:
+        raise NotFound(
+            f"No LLM call of trace {trace_id} is in the store. It held none, never reached skyeval, or has been"
+            " erased. `skyeval doctor` shows what does arrive."
+        )
+    if len(calls) == 1:
+        raise web.HTTPFound(f"/console/calls/{calls[0].stored.id}")
+    return await render(request, "trace.html", trace_id=trace_id, calls=calls, why=why)
