@@ -244,7 +244,7 @@ def test_messages_in_events_on_the_span():
 
 
 def test_a_lone_surrogate_under_an_unknown_numbered_key():
-    tags = {"gen_ai.prompt.0.\ud800": "\ud800", "gen_ai.completion.0.content": "A"}
+    tags = {"gen_ai.prompt.0.content.\ud800": "\ud800", "gen_ai.completion.0.content": "A"}
     assert read(span(tags)).content.question == '{"\ufffd":"\ufffd"}'
 
 
