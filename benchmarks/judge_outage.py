@@ -1,4 +1,4 @@
-"""A judge that fails for 60 s while calls keep coming: with errors, then dropped connections, then silence."""
+"""A judge that fails for 60 s while calls keep coming: errors, then dropped connections, then silence."""
 
 import time
 

@@ -45,7 +45,7 @@ class Gate:
         async with self._line:
             while (delay := (due := self._next_turn()) - (now := time.monotonic())) > 0.001:  # noqa: ASYNC110
                 await asyncio.sleep(delay)
-            self._last_turn = max(due, now - _TIMER_SLACK)
+            self._last_turn = max(due, now - max(_TIMER_SLACK, 0.5 / self.rate.per_second))
             self.rate.sent(now)
             return now
 

@@ -97,7 +97,7 @@ class Rate:
     def per_second(self) -> float:
         if self._searching:
             return self._base + 0.4 * self._run
-        return self._base * (1 + 0.04 * (self._run / self._patience) ** 3)
+        return self._base * (1 + 0.025 * (self._run / self._patience) ** 3)
 
     def sent(self, now: float) -> None:
         self._run += 1
@@ -139,7 +139,7 @@ class Rate:
         seen = max(passed, (self._base if self._searching else rate) / 2)
         if self._searching and self._run < 2 * passed and self._base > 0.7 * passed:
             seen = min(seen, self._base)  # refused as soon as it rose, so the first guess was right
-        self._base = max(min(rate, max(seen, 1)) * max(0.96**self._strikes, 0.5), 0.05)
+        self._base = max(min(rate, max(seen, 1)) * max(0.975**self._strikes, 0.5), 0.05)
         self._patience = max(min(100, 10 + 60 * self._base), 30 * min(wait, 2) * self._base)
 
         top, slowdowns, calls = self._descent

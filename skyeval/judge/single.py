@@ -95,6 +95,10 @@ class SingleJudge(Judge):
         attempts: list[Attempt] = []
         question = self._question(grading, rubric, transcript)
         result = await self._ask(question, attempts)
+        if _overflowed(result) and self._longest_reply > estimate_tokens(_text_of(question)):
+            self._longest_reply = 0  # it is the room for the reply that does not fit
+            question = self._question(grading, rubric, transcript)
+            result = await self._ask(question, attempts)
         if share := _share_that_fits(result, question, attempts):
             room = int(share * len(transcript.text))
             shorter = _transcript(grading, rubric, room)
@@ -174,6 +178,10 @@ def _transcript(grading: Grading, rubric: Rubric, max_length: int) -> Transcript
     return render(grading.content, variables | grading.job.variables, max_length, rubric.shows_tools)
 
 
+def _overflowed(result: Reply | Failure) -> bool:
+    return isinstance(result, Failure) and result.detail == "context_length"
+
+
 def _text_of(question: Question) -> str:
     return "\n".join(message["content"] for message in question.messages)
 
@@ -200,7 +208,7 @@ def _share_that_fits(result: Reply | Failure, question: Question, attempts: list
         if result.usage and result.usage.input >= _SMALLEST_CONTEXT and _was_cut_silently(result, question):
             return 0.6 * result.usage.input / estimate_tokens(_text_of(question))
         return None
-    if result.detail != "context_length":
+    if not _overflowed(result):
         return None
     # The message usually states the size that was needed and the size that fits.
     stated = (int(number.replace(",", "")) for number in re.findall(r"\b\d[\d,]{3,9}\b", attempts[-1].reply))

@@ -38,6 +38,8 @@ def _url(text: str) -> str:
         usable = False
     if not usable or not re.fullmatch(r"[!-~]+", text):
         raise ValueError("write a URL such as https://api.openai.com/v1")
+    if "@" in parts.netloc:
+        raise ValueError("a URL may not hold a password: put it in api-key or headers")
     return text
 
 

@@ -76,7 +76,7 @@ async def test_the_embedded_model_comes_back_after_its_process_dies():
         assert_graded(await judge.grade(grading(evaluators=TASKS)))
         (child,) = children()
         child.kill()
-        while (outcome := await judge.grade(grading("At ten.", evaluators=TASKS))).failure:
+        while (outcome := await judge.grade(grading("At ten.", evaluators=TASKS))).failure:  # noqa: ASYNC110
             await asyncio.sleep(outcome.failure.retry_after)
         assert_graded(outcome)
     assert not children()

@@ -13,9 +13,10 @@ from skyeval.judge.pace import LARGEST_WINDOW, Window
 
 class _JumpingSelector(selectors.SelectSelector):
     now = 1000.3
+    lateness = float
 
     def select(self, timeout=None):
-        self.now += timeout
+        self.now += timeout and timeout + self.lateness()
         return []
 
 
@@ -33,11 +34,12 @@ class Run:
 
 
 def simulate(
-    seconds, latency, *, admits=None, retry_after=None, slots=10**6, spread=0.0, largest=LARGEST_WINDOW
+    seconds, latency, *, admits=None, retry_after=None, slots=10**6, spread=0.0, lag=0.0, largest=LARGEST_WINDOW
 ):
     """`latency` and `admits` are functions of the time since the start. The backlog never ends."""
     clock, run, noise = _JumpingSelector(), Run(), random.Random(1)
     start = clock.now
+    clock.lateness = lambda: noise.expovariate(1) * lag
     door, server = gate.Gate(Window(largest, timeout=30)), asyncio.Semaphore(slots)
 
     async def call():

@@ -137,6 +137,20 @@ async def test_a_reply_that_never_ends_stops_at_the_endpoints_own_limit(server):
     assert [request.body["max_tokens"] for request in server.requests] == [512, 2048, 8192, 4096]
 
 
+async def test_one_long_reply_does_not_make_later_requests_overflow_the_context(server):
+    def small_context(request):
+        if (limit := request.body["max_tokens"]) > 3000:
+            return response_of("http-context-length")
+        cut = "long" in request.transcript and limit < 1900
+        return Response(200, completion(verdicts(request), "length" if cut else "stop", 300, min(limit, 1900)))
+
+    server.reply = small_context
+    async with open_judge(server.settings) as judge:
+        await judge.grade(grading("long"))
+        outcome = await judge.grade(grading())
+    assert (values(outcome), outcome.marks) == (GOOD, set())
+
+
 async def test_several_refusals_in_a_row_are_all_learnt(server):
     def picky(request):
         for field in ("max_tokens", "temperature", "response_format"):

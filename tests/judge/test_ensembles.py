@@ -114,6 +114,7 @@ async def test_members_must_exist_and_form_no_circle(member, message):
         ({"input-price": 1}, "set both"),
         ({"extra-body": {"n": 5}}, "sets n itself"),
         ({"endpoint": "localhost:11434"}, "write a URL"),
+        ({"endpoint": "http://me:pw@localhost"}, "put it in api-key"),
         ({"api-key": "sk-\nx"}, "line break"),
         ({"modle": ""}, "Extra inputs"),
     ],

@@ -1,3 +1,4 @@
+import json
 import re
 
 import jsonschema
@@ -24,8 +25,10 @@ from skyeval.model import (
     ValueType,
 )
 from skyeval.ports import Grading
+from skyeval.receivers.dialects import read_spans
+from skyeval.receivers.span import Span
 from tests.support.judging import grading, open_judge, values
-from tests.support.samples import FAITHFULNESS
+from tests.support.samples import FAITHFULNESS, subject
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 
@@ -180,3 +183,16 @@ def test_only_the_start_of_a_system_prompt_marks_an_own_call():
     assert not is_own_call(Content((says("system", f"The user is called {instructions}"),)))
     assert not is_own_call(Content((says("system", "Be brief."), says("system", instructions))))
     assert not is_own_call(Content())
+
+
+@pytest.mark.parametrize("length_limit", [None, 100])
+async def test_a_judge_call_is_known_when_a_gateway_reports_it_as_a_span(server, length_limit):
+    async with open_judge(server.settings) as judge:
+        await judge.grade(grading())
+    tags = {
+        "gen_ai.response.model": "judge-a",
+        "gen_ai.input.messages": json.dumps(server.requests[0].body["messages"])[:length_limit],
+        "gen_ai.output.messages": json.dumps([{"role": "assistant", "content": "{}"}]),
+    }
+    (call,) = read_spans([Span(subject().ref, "chat", "gateway", 1, 2, tags)])
+    assert is_own_call(call.content)
