@@ -1,18 +1,18 @@
 """Empties the outbox: to backends at least once, and to followers in the store exactly once."""
 
 import asyncio
+from contextlib import suppress
 
 import structlog
 
 from skyeval.ports import Reporter
 from skyeval.store import outbox
-from skyeval.store.database import Database
+from skyeval.store.database import Database, StoreUnavailable
 from skyeval.store.sql import now_ms
 
 log = structlog.get_logger()
 
 PAUSE_SECONDS = 0.5
-_REPORT_SECONDS = outbox.LEASE_MS / 1000 - 2
 _BACK_OFF_SECONDS = 2
 
 
@@ -47,7 +47,7 @@ class Courier:
         parcel = await self._database.write(outbox.claim, self._channel, now_ms())
         try:
             if parcel.records:
-                await asyncio.wait_for(self._reporter.report(parcel.records), _REPORT_SECONDS)
+                await self._report(parcel)
         except Exception as error:
             if not self._failing:
                 cause = error.code().name if hasattr(error, "code") else type(error).__name__
@@ -63,6 +63,21 @@ class Courier:
         self._delivered = parcel.ids
         await self._acknowledge()
         return parcel.full
+
+    async def _report(self, parcel: outbox.Parcel) -> None:
+        """The reporter has its own deadline. Cutting a slow stream short would only repeat its start."""
+
+        async def renew() -> None:
+            while True:
+                await asyncio.sleep(outbox.LEASE_MS / 3000)
+                with suppress(StoreUnavailable):
+                    await self._database.write(outbox.hold_until, parcel, now_ms() + outbox.LEASE_MS)
+
+        renewing = asyncio.create_task(renew())
+        try:
+            await self._reporter.report(parcel.records)
+        finally:
+            renewing.cancel()
 
     async def _acknowledge(self) -> None:
         if self._delivered:

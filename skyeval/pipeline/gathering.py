@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.judge import is_own_call
-from skyeval.model import Call, Content, Kind, Mark, Reason
+from skyeval.model import UNFIT_FOR_MEANS, Call, Content, Kind, Mark, Reason
 from skyeval.pipeline.intake import Intake
 from skyeval.rules.scopes import combine
 from skyeval.store import gatherings, subjects
@@ -23,21 +23,19 @@ _WAITING = (Reason.AWAITING_CONTENT, Reason.INCOMPLETE_SPAN)
 
 def joined(span: Content, pieces: Sequence[Content]) -> Content:
     """Log records fill in what the span lacks."""
-    whole = replace(
+    given = span.input
+    if not span.question:
+        given += tuple(message for piece in pieces for message in piece.input if message not in span.input)
+    both = replace(
         span,
-        input=span.input
-        if span.question
-        else tuple(dict.fromkeys(span.input))
-        + tuple(m for p in pieces for m in p.input if m not in span.input),
+        input=given,
         output=span.output or tuple(message for piece in pieces for message in piece.output),
         tools=span.tools or next((piece.tools for piece in pieces if piece.tools), ()),
         finish_reason=span.finish_reason or next(filter(None, (piece.finish_reason for piece in pieces)), ""),
+        attributes={name: value for part in (span, *pieces) for name, value in part.attributes.items()},
     )
-    marks = span.marks.union(*(piece.marks for piece in pieces)) - {
-        Mark.QUESTION_MISSING,
-        Mark.ANSWER_MISSING,
-    }
-    return replace(whole, marks=marks if whole.question else marks | {Mark.QUESTION_MISSING})
+    marks = span.marks.union(*(piece.marks for piece in pieces)) - UNFIT_FOR_MEANS
+    return replace(both, marks=marks if both.question else marks | {Mark.QUESTION_MISSING})
 
 
 class Gatherer:
@@ -70,15 +68,20 @@ def _gather(connection: Connection, due: Due) -> Call | Admission | int | None:
     if due.kind is Kind.LLM:
         trace_id, _, span_id = due.key.rpartition(" ")
         return _join(connection, trace_id, span_id)
-    find = subjects.of_trace if due.kind is Kind.TRACE else subjects.of_session
+    return whole(connection, due.kind, due.key)
+
+
+def whole(connection: Connection, kind: Kind, key: str) -> Call | None:
+    """A trace or session as one call, from what is stored of it."""
+    find = subjects.of_trace if kind is Kind.TRACE else subjects.of_session
     calls = [
         stored.call
-        for stored in find(connection, due.key, MOST_CALLS)
+        for stored in find(connection, key, MOST_CALLS)
         if stored.call
         and stored.subject.kind not in (Kind.TRACE, Kind.SESSION)
         and stored.skip_reason not in _WAITING
     ]
-    return combine(due.kind, calls) if calls else None
+    return combine(kind, calls) if calls else None
 
 
 def _join(connection: Connection, trace_id: str, span_id: str) -> Call | Admission | int | None:

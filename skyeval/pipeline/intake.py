@@ -120,10 +120,14 @@ class Intake:
                 metrics.not_evaluated(Reason.INTERNAL_ERROR)
         return entries
 
+    def _sampled_out(self, trace_id: str) -> bool:
+        """Known before masking, which it saves. Sessions are sampled whole, by the rules."""
+        return not kept(trace_id, self._sample_rate) and not self._catalog.rulebook.judges_sessions
+
     def _entry(self, arrival: Arrival) -> Entry | None:
         masker = self._catalog.masker
         if isinstance(arrival, Fragment):
-            if not kept(arrival.trace_id, self._sample_rate):
+            if self._sampled_out(arrival.trace_id):
                 return None
             return replace(arrival, content=masker.mask_content(arrival.content))
         if isinstance(arrival, Skipped):
@@ -131,7 +135,7 @@ class Intake:
 
         call = arrival.call if isinstance(arrival, Unjoined) else arrival
         ref, is_llm = call.subject.ref, call.subject.kind is Kind.LLM
-        if not kept(ref.trace_id, self._sample_rate):
+        if self._sampled_out(ref.trace_id):
             return Admission(masker.mask_subject(call.subject), reason=Reason.SAMPLED_OUT) if is_llm else None
         if is_own_call(call.content):
             return Admission(masker.mask_subject(call.subject), reason=Reason.OWN_JUDGE_CALL)

@@ -10,13 +10,12 @@ from sqlalchemy import Connection
 from skyeval.judge import Judge, Preview
 from skyeval.model import Call, Job, Kind, UserError
 from skyeval.pipeline.catalog import Catalog
-from skyeval.pipeline.gathering import _gather
+from skyeval.pipeline.gathering import whole
 from skyeval.ports import Grader, Grading
 from skyeval.rules.rulebook import Rulebook
 from skyeval.settings.rules import Rule
 from skyeval.store import subjects
 from skyeval.store.database import Database
-from skyeval.store.gatherings import Due
 from skyeval.store.schema import contents
 
 MAX_CALLS = 10_000
@@ -132,5 +131,5 @@ def _subjects(connection: Connection, limit: int, kinds: set[Kind]) -> Iterator[
             wholes[Kind.TRACE, call.subject.ref.trace_id] = wholes[Kind.SESSION, call.subject.session] = None
             yield call
     for kind, key in wholes:
-        if key and kind in kinds and isinstance(gathered := _gather(connection, Due(kind, key, 0)), Call):
+        if key and kind in kinds and (gathered := whole(connection, kind, key)):
             yield gathered
