@@ -132,7 +132,7 @@ class Catalog:
     async def history(self, name: str) -> list[Version]:
         """Newest first. An evaluator that was removed keeps its history."""
         await self._catch_up()
-        past = await self._database.read(stored.history, name) if name.isprintable() else []
+        past = [] if "\0" in name else await self._database.read(stored.history, name)
         known = any(one.name == name and one.version for one in self.listed("evaluator"))
         current = self.config.evaluator(name) if known or not past else None
         unseen = [(current, None)] if current and all(one != current for one, _ in past) else []

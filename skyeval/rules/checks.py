@@ -14,7 +14,7 @@ from skyeval.settings.patterns import compiled, utf8
 Options = Mapping[str, Any]
 Result = tuple[bool | None, str]
 
-_NOTE = "skyeval.unmasked."
+UNMASKED_NOTE = "skyeval.unmasked."
 _MASKED_SECRET = re.compile(r"\[secret_[a-z2-7]{8}\]")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # each Chinese or Japanese character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}][^\s{_UNSPACED}]*")
@@ -81,7 +81,7 @@ def reads_the_answer(evaluator: Evaluator) -> bool:
 
 def _note_key(masked_answer: str) -> str:
     """A note holds for one answer only, however contents are joined later."""
-    return f"{_NOTE}{zlib.crc32(utf8(masked_answer)):x}"
+    return f"{UNMASKED_NOTE}{zlib.crc32(utf8(masked_answer)):x}"
 
 
 def notes_before_masking(evaluators: Iterable[Evaluator], answer: str, masked_answer: str) -> dict[str, str]:

@@ -129,6 +129,10 @@ class Masker:
         if not hints and not self._patterns:
             return text
         if depth < _MAX_JSON_NESTING and _JSON_START.match(text) and checks.json_problem(text) is None:
+            if set(hints) <= {_EMAIL, _NUMBER} and not (
+                self._patterns or any(self._find(text, encoded, hints, key))
+            ):
+                return text
             return _JSON_SCALAR.sub(lambda found: self._mask_json_member(found, depth + 1), text)
         return self._replace(text, self._find(text, encoded, hints, key))
 

@@ -18,6 +18,7 @@ _AT = re.compile(EMAIL_HINT)
 _LETTER = "A-Za-z0-9À-ÖØ-öø-ɏЀ-ӿ"
 _LOCAL_BACKWARDS = re.compile(rf"(?:[{_LETTER}_+.-]|(?<=[a-zA-Z])'(?=[oOdD](?![a-zA-Z]))){{1,64}}")
 _DOMAIN = re.compile(rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}([a-z]{{2,24}}|[A-Z][A-Za-z]{{1,23}})")
+_URL_USER = re.compile(r"://[^\s/@:]*+:[^\s/]*+$")
 _FILE_ENDINGS = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "service"})
 
 
@@ -30,7 +31,8 @@ def email_addresses(text: str) -> Iterator[Found]:
         name = local[0][::-1].lstrip(".-")
         if name[:1] in "nrt" and text.endswith("\\" + name, 0, at.start()):
             name = name[1:]
-        if name and name != "git":
+        in_url = _URL_USER.search(text, max(at.start() - 400, 0), at.start())  # then it is a password
+        if name and name != "git" and not in_url:
             yield at.start() - len(name), domain.end(), f"{name}@{domain[0]}".lower()
 
 
@@ -46,11 +48,15 @@ _ORDER = _label(
 )
 _CARD = _label("card|visa|amex|卡")
 _RESIDENT = _label("身份证|身份證|证件|resident|identity|id.?card|national.?id")
-_PHONE = _label(
-    r"phone|mobile|\bcell|\btel|\bcall|\btext|\bfax|whatsapp|\breach|电话|電話|手机|手機|座机|致电|拨打|联系方式"
+_PHONE_WORDS = (
+    r"phone|mobile|whatsapp|\b(?:cell|tel|call|text|fax|reach)|[电電][话話]|手[机機]|座机|致电|拨打|联系方式"
 )
+_PHONE = _label(_PHONE_WORDS)
 
 _RUN = re.compile(f"[0-9{_WIDE}](?:[{_GAP}]{{0,3}}+[0-9{_WIDE}]){{6,}}+")
+_EVERYDAY = re.compile(
+    r"(?:19|20)\d\d-[01]\d-[0-3]\d(?: \d\d)?|0\.\d+|\d{1,3}\.(?:\d{1,10}|\d{12,})"
+)  # quickly passed over
 _MARGIN = 40
 
 
@@ -66,12 +72,13 @@ _CARD_SHAPES = _shapes(
     r"\d{4}(?:(?: - | {1,2}|[.-])\d{4}){2}(?: - | {1,2}|[.-])\d{3,4}|\d{8} \d{8}",
 )
 _PHONE_SHAPES = _shapes(
-    r"(?:\(?(?:\+|00)?86\)?[ -]?)?1[3-9]\d[ .-]?\d{4}[ .-]?\d{4}|1[3-9]\d\d[ -]\d{3}[ -]\d{4}"
-    r"|(?:\+?1[ .-]?)?(?:\([2-9]\d\d\)[ -]?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}",
+    r"(?<!\+\d\d[ -])(?<!\+\d{3}[ -])"  # after another country's code, the next shape takes it whole
+    r"(?:(?:\(?(?:\+|00)?86\)?[ -]?)?1[3-9]\d[ .-]?\d{4}[ .-]?\d{4}|1[3-9]\d\d[ -]\d{3}[ -]\d{4}"
+    r"|(?:\+?1[ .-]?)?(?:\([2-9]\d\d\)[ -]?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4})",
     r"\(?\+[1-9](?:[ .-]?\(?\d\)?){7,13}(?<!\))|\+[1-9]\d{7,14}",
     r"(?:\(0\d{1,4}\) ?|0[1-9]\d{0,3}[ -])(?:\d{6,8}|\d{3,4}[ -]\d{3,4})|0[1-9](?:[ .]\d\d){4}",
 )
-_ANY_PHONE = _shapes(r"\(?\d(?:\)?[ .-]?\d){6,14}")
+_ANY_PHONE = _shapes(r"(?<!\d[ .)-])(?<!\d\) )\(?\d(?:\)?[ .-]?\d){6,14}")
 
 _ISSUED = re.compile(
     r"4(\d{12}|\d{15}|\d{18})|(5[0-8]|2[2-7])\d{14}|220\d{13,16}|3[47]\d{13}|3[0689]\d{12,14}|(35|6\d)\d{14,17}"
@@ -81,6 +88,7 @@ _BORN = re.compile(
 )
 _DATE = re.compile(r"(19|20)\d\d[-.]?[01]\d[-.]?[0-3]\d(\D|$)|\d\d?[-.]\d\d?[-.](19|20)\d\d")
 _AMOUNT_BEFORE = re.compile(r"(?:[$¥￥€£] ?|\d\.)$")
+_LIST_ITEM = re.compile(r"(?:^|\n|[^ -~]) *[1-9]\d?\.$")
 _AMOUNT_AFTER = re.compile(r"\.\d| ?[元円€%]")
 _WORD_BEFORE = re.compile(r"(?:\\[nrt]|%[0-9A-F]{2})?([A-Za-z0-9]*[A-Za-z][A-Za-z0-9]*[-_]?)?$")
 _WORD_AFTER = re.compile(r"(?!(?:x|ext)\.?\d{1,5}\b)[-_]?(\d*[A-Za-z][A-Za-z0-9]*)")
@@ -102,7 +110,7 @@ def _is_card(written: str, digits: str, before: str) -> bool:
 
 
 def _is_phone(written: str, digits: str, before: str) -> bool:
-    return "+" in written or len(digits) >= 10
+    return not re.fullmatch(r"\+\d+\.\d\d?", written) if "+" in written else len(digits) >= 10
 
 
 def _is_named_phone(written: str, digits: str, before: str) -> bool:
@@ -119,13 +127,16 @@ _KINDS: tuple[tuple[str, int, tuple[re.Pattern[str], ...], Callable[[str, str, s
 
 def _is_something_else(written: str, before: str, after: str) -> bool:
     """An amount, an order number, or part of a code such as ORD-13812345678 or a hex id."""
-    if _AMOUNT_BEFORE.search(before[-2:]) and not re.search(r"(?<![\d.])\d\d?\.$", before):
+    listed = len(written) <= 13 and _LIST_ITEM.search(before)
+    if _AMOUNT_AFTER.match(after) or (_AMOUNT_BEFORE.search(before[-2:]) and not listed):
         return True
-    if _AMOUNT_AFTER.match(after) or (before.endswith("0.") and written.isdigit()):
-        return True
-    if "+" in written or "(" in written or any(label.search(before) for label in (_PHONE, _CARD, _RESIDENT)):
+    if "+" in written or "(" in written or not _in_a_code(written, before, after):
         return False
-    if _ORDER.search(before) and " " not in written:
+    return not any(label.search(before) for label in (_PHONE, _CARD, _RESIDENT))
+
+
+def _in_a_code(written: str, before: str, after: str) -> bool:
+    if " " not in written and _ORDER.search(before):
         return True
     if re.search(r"\d-$", before[-2:]) and re.match(r"-\d", after):
         return True
@@ -136,13 +147,16 @@ def _is_something_else(written: str, before: str, after: str) -> bool:
 def numbers(text: str) -> Iterator[tuple[str, Found]]:
     """Each with its kind. Where two kinds claim the same digits, the earlier in _KINDS has them."""
     for run in _RUN.finditer(text):
+        if _EVERYDAY.fullmatch(run[0]) and text[run.start() - 1 : run.start()] != "+":
+            continue
         offset = max(run.start() - _MARGIN, 0)
         near = text[offset : run.end() + _MARGIN]
         near = near if near.isascii() else near.translate(_PLAIN)
         first, last = max(run.start() - offset - 2, 0), run.end() - offset
         taken = bytearray(len(near))
+        unclaimed = len(run[0])
         for kind, fewest, shapes, fits in _KINDS:
-            if len(run[0]) < fewest:
+            if unclaimed < fewest:
                 continue
             for found in (found for shape in shapes for found in shape.finditer(near, first, last + 2)):
                 start, end = found.span(1)
@@ -155,6 +169,7 @@ def numbers(text: str) -> Iterator[tuple[str, Found]]:
                 ):
                     if written.startswith("(") and ")" not in written:
                         start += 1
+                    unclaimed -= min(end, last) - max(start, run.start() - offset)
                     taken[start:end] = b"\1" * (end - start)
                     yield (
                         kind,

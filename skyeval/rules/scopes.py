@@ -1,6 +1,7 @@
 """Joins the calls of a trace or session into one conversation."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -9,41 +10,52 @@ from skyeval.model import Call, Content, Kind, Mark, Message, Part, Text, ToolCa
 
 
 class _Transcript:
-    """Each LLM call resends the history, and a tool's span repeats the calls around it. Each is kept once."""
+    """Each LLM call resends the history, and a tool's span repeats the calls around it. Each is kept once.
+
+    A part is a repeat only as often as it is here already, so what did happen twice shows twice.
+    """
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self._seen: set[object] = set()
-        self.trace_id = ""
+        self.trace_id = ""  # of the latest LLM call
+        self._held: Counter[object] = Counter()
+        self._run: Counter[object] = Counter()  # by tool and retrieval spans
 
     def add_input(self, call: Call) -> None:
-        messages = call.content.input
+        messages, resent = call.content.input, Counter[object]()
         new_turn = call.subject.ref.trace_id != self.trace_id
         self.trace_id = call.subject.ref.trace_id
         for at, message in enumerate(messages, 1):
-            # A user who says the same thing again has still said it.
-            self.add(message, even_if_seen=new_turn and at == len(messages) and message.role == "user")
+            # An application that sends no history may send the same question again.
+            asked_now = new_turn and at == len(messages) and message.role == "user"
+            self.add(message, None if asked_now else resent)
 
-    def add(self, message: Message, even_if_seen: bool = False) -> None:
-        parts = tuple(part for part in message.parts if self._is_new(message.role, part) or even_if_seen)
+    def add_step(self, call: Call) -> None:
+        for message in _steps(call):
+            self.add(message, self._run)
+
+    def add(self, message: Message, met: Counter[object] | None = None) -> None:
+        parts = []
+        for part in message.parts:
+            key = _key(message.role, part)
+            if met is not None:
+                met[key] += 1
+            if met is None or met[key] > self._held[key]:
+                self._held[key] += 1
+                parts.append(part)
         if parts:
-            self.messages.append(Message(message.role, parts))
+            self.messages.append(Message(message.role, tuple(parts)))
 
     def holds_result(self, text: str) -> bool:
-        return ("result", _normal(text)) in self._seen
+        return _key("tool", ToolResult(text)) in self._held
 
-    def _is_new(self, role: str, part: Part) -> bool:
-        """An id tells repeats apart, where both sides have one."""
-        key: tuple[object, ...]
-        if isinstance(part, ToolCall):
-            key, call_id = ("call", part.name, _normal(part.arguments)), part.id
-        elif isinstance(part, ToolResult):
-            key, call_id = ("result", _normal(part.result)), part.id
-        else:
-            key, call_id = (role, part.text.strip() if isinstance(part, Text) else part), ""
-        seen = not self._seen.isdisjoint([(*key, call_id), (*key, "")] if call_id else [key])
-        self._seen |= {key} if seen and not call_id else {key, (*key, call_id)}
-        return not seen
+
+def _key(role: str, part: Part) -> object:
+    if isinstance(part, ToolCall):
+        return ToolCall(part.name, _normal(part.arguments))
+    if isinstance(part, ToolResult):
+        return ToolResult(_normal(part.result))
+    return role, part.text.strip() if isinstance(part, Text) else part
 
 
 def _normal(text: str) -> str:
@@ -87,13 +99,13 @@ def combine(kind: Kind, calls: Sequence[Call]) -> Call:
             waiting.append(call)
             continue
         steps = [*waiting, call] if call.subject.kind is not Kind.LLM else waiting
-        for message in (message for step in steps for message in _steps(step)):
-            transcript.add(message)
+        for step in steps:
+            transcript.add_step(step)
         waiting = []
         if call.subject.kind is Kind.LLM:
             answer_at = len(transcript.messages) if call is last else None
             for message in call.content.output:
-                transcript.add(message, even_if_seen=True)
+                transcript.add(message)
 
     messages = tuple(transcript.messages)
     answer_at = len(messages) if answer_at is None else answer_at

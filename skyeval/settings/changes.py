@@ -40,9 +40,9 @@ def entry_of(definition: object) -> EvaluatorEntry:
     return entry
 
 
-def read_definition(kind: Thing, path: Path, over: dict[str, Any]) -> Any:
+def read_definition(kind: Thing, path: Path, over: dict[str, Any], raw: bytes | None = None) -> Any:
     """One entry from a file of its own, checked here so that mistakes get their lines."""
-    source = YamlFile(path)
+    source = YamlFile(path, raw)
     data = source.data
     if not isinstance(data, dict):
         raise UserError(f"{path} should hold the keys of one {kind}, with no dash before them")

@@ -215,6 +215,6 @@ class EvaluatorEntry(Section):
             system_prompt,
             self.allowed_values,
             self.scale,
-            self.judge,
+            DEFAULT_JUDGE if self.judge == DEFAULT_JUDGE else self.judge,  # left out of the hash by identity
             examples,
         )

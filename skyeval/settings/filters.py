@@ -1,10 +1,11 @@
 """Compiles rules' filters, which are written in CEL: typed, free of side effects, and sure to end."""
 
 import ast
+import hashlib
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, StringConstraints
 
@@ -23,16 +24,18 @@ FIELDS = (
     "user",
     "prompt_version",
 )
-NAMED_ATTRIBUTES = "namedAttrs"  # as long as `attributes`, so that columns in errors stay right
+NAMED_ATTRIBUTES = "namedAttrs"
+MATCHED_PATTERNS = "matchedPatterns"
 
 _STRING = r"""[rR](?:"[^"\n]*"|'[^'\n]*')|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _TOKEN = re.compile(
     rf"""//[^\n]*
     | \bhas\(\s*attributes\.\w+\s*\)
-    | \battributes(?P<lookup>\s*\[\s*(?P<key>{_STRING})\s*\] | \.(?P<field>\w++)(?!\s*\())
-    | \.matches\(\s*(?P<pattern>{_STRING})\s*\)
+    | (?: \battributes(?P<lookup>\s*\[\s*(?P<key>{_STRING})\s*\] | \.(?P<bare_key>\w++)(?!\s*\())
+        | \b(?P<field>{"|".join(FIELDS)})\b | (?=\.matches\(\s*(?:{_STRING})\s*\)) )
+      (?: \.matches\(\s*(?P<pattern>{_STRING})\s*\) )?
     | (?P<string>{_STRING})
-    | (?P<word>\w+)""",
+    | \w+""",
     re.VERBOSE,
 )
 
@@ -44,6 +47,7 @@ def _environment() -> Any:
 
     tags = cel.Type.Map(cel.Type.STRING, cel.Type.STRING)
     variables = dict.fromkeys(FIELDS, cel.Type.STRING) | {"attributes": tags, NAMED_ATTRIBUTES: tags}
+    variables[MATCHED_PATTERNS] = cel.Type.Map(cel.Type.STRING, cel.Type.BOOL)
     return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])
 
 
@@ -58,32 +62,48 @@ def _text(literal: str) -> str:
         return literal  # CEL refuses it too, with the column
 
 
+class Search(NamedTuple):
+    """A pattern to look for in a field, or else in an attribute."""
+
+    field: str
+    attribute: str
+    pattern: str
+
+    @property
+    def name(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+
 class Expression:
-    """A filter made ready to compile, and what it reads.
+    """A filter made ready to compile, and what it reads. Raises ValueError for a bad pattern.
 
     CEL fails on a key that a map lacks, so attributes named outright are read from a map that has them all.
+    It also compiles a pattern anew on each use, so those are searched for beforehand.
     """
 
     def __init__(self, text: str, stored_as: Callable[[str], str] = str) -> None:
         self.variables: set[str] = set()
         self.attributes: set[str] = set()
-        self.patterns: list[str] = []
+        self.searches: set[Search] = set()
         self._stored_as = stored_as
+        self._may_shadow = re.search(r"\.(all|exists|exists_one|map|filter)\s*\(", text)
         self.source = _TOKEN.sub(self._read, text)
 
     def _read(self, token: re.Match[str]) -> str:
-        if token["lookup"]:
-            self.attributes.add(token["field"] or _text(token["key"]))
-            return NAMED_ATTRIBUTES + token["lookup"]
+        key = token["bare_key"] or (_text(token["key"]) if token["key"] else "")
         if token["pattern"]:
-            self.patterns.append(_text(token["pattern"]))
-        elif token["string"]:
-            literal = _text(token["string"])
-            if (stored := self._stored_as(literal)) != literal:
-                return repr(stored)
-        elif token["word"] in FIELDS:
-            self.variables.add(token["word"])
-        elif token["word"] == "attributes" or token[0].startswith("has("):
+            compiled(pattern := _text(token["pattern"]))
+            if (token["field"] or key) and not self._may_shadow:
+                self.searches.add(search := Search(token["field"] or "", key, pattern))
+                return f'("{search.name}" in {MATCHED_PATTERNS})'
+        if token["lookup"]:
+            self.attributes.add(key)
+            return NAMED_ATTRIBUTES + token[0].removeprefix("attributes")
+        if token["string"] and (stored := self._stored_as(_text(token[0]))) != _text(token[0]):
+            return repr(stored)
+        if token["field"]:
+            self.variables.add(token["field"])
+        elif token[0] == "attributes" or token[0].startswith("has("):
             self.variables.add("attributes")
         return token[0]
 
@@ -118,8 +138,6 @@ def checked(text: str) -> str:
         raise ValueError(_explained(str(error))) from None
     if gives != "BOOL":
         raise ValueError('a filter must be true or false, such as service == "shop"')
-    for pattern in expression.patterns:
-        compiled(pattern)
     return text
 
 

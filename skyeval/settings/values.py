@@ -1,5 +1,6 @@
 """Kinds of value that several sections share."""
 
+import unicodedata
 from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
@@ -8,8 +9,8 @@ T = TypeVar("T")
 
 
 def _one_line(name: str) -> str:
-    if not name.isprintable():
-        raise ValueError("write the name on one line, with no control or invisible characters")
+    if any(unicodedata.category(character) in ("Cc", "Zl", "Zp") for character in name):
+        raise ValueError("write the name on one line, with no control characters")
     return name
 
 

@@ -1,6 +1,7 @@
 """Reads a YAML file that people write, and remembers the line of every key."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,17 +19,20 @@ MAX_DEPTH = 40
 # YAML 1.1 would also read `no`, `12:30`, `007` and dates as something other than text.
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
 _FRACTION = re.compile(r"-?(\d*\.\d+|\d+\.)([eE][-+]?\d{1,2})?")
+_LOOK_ALIKE = re.compile(r"[ \w-]*(?:：|:?[\u00a0\u3000])", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
 class YamlFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, raw: bytes | None = None) -> None:
+        """With `raw`, the path only names it in messages."""
         self.path = path
         self.as_typed: dict[Place, str] = {}
         self._lines: dict[Place, int] = {}
         try:
-            with path.open("rb") as file:
-                raw = file.read(MAX_BYTES + 1)
+            if raw is None:
+                with path.open("rb") as file:
+                    raw = file.read(MAX_BYTES + 1)
             if len(raw) > MAX_BYTES:
                 raise UserError(f"{path} is over 1 MiB: is it the right file?")
             root = yaml.compose(raw, yaml.SafeLoader)
@@ -36,10 +40,10 @@ class YamlFile:
             raise UserError(f"{path} cannot be read: {error.strerror}") from None
         except yaml.reader.ReaderError as error:
             fix = "it is not text, or holds a control character: save it as UTF-8"
-            line = raw[: error.position].count(b"\n") + 1
+            line = (raw or b"")[: error.position].count(b"\n") + 1
             raise UserError(f"{path}:{line}: {fix}") from None
         except yaml.MarkedYAMLError as error:
-            raise UserError(self._syntax(error)) from None
+            raise UserError(self._syntax(error, raw or b"")) from None
         except RecursionError:
             raise UserError(f"{path} is nested more than {MAX_DEPTH} deep") from None
         with self.placing_mistakes():
@@ -59,7 +63,7 @@ class YamlFile:
             place = place[:-1]
         return self._lines.get(place, 1)
 
-    def _syntax(self, error: yaml.MarkedYAMLError) -> str:
+    def _syntax(self, error: yaml.MarkedYAMLError, raw: bytes) -> str:
         """Leaves out PyYAML's excerpt of the line, which may hold a key."""
         problem, mark, start = error.problem or "", error.problem_mark, error.context_mark
         fix = "check the indentation, and put text that holds a colon or a quote in quotes"
@@ -69,6 +73,11 @@ class YamlFile:
             fix = "put text that holds a backslash in single quotes"
         elif "another document" in problem:
             fix = "keep one document in the file"
+        elif "'`'" in problem:
+            fix = "remove the code fence, and put text that starts with ` in quotes"
+        for number, line in enumerate(raw.decode(errors="replace").splitlines(), 1):
+            if mark and abs(number - 1 - mark.line) <= 1 and _LOOK_ALIKE.match(line):
+                fix = f"line {number} has a non-breaking or full-width space or colon: type a plain one"
         if start and mark and start.line != mark.line:
             problem += f" ({error.context} from line {start.line + 1})"
         return f"{self.path}:{mark.line + 1 if mark else 1}: this is not valid YAML: {problem}: {fix}"
@@ -81,7 +90,7 @@ class YamlFile:
             return [self._value(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place)
-        text: str = node.value
+        text = unicodedata.normalize("NFC", node.value)
         if not node.tag.startswith("tag:yaml.org,2002:"):
             raise Mistakes(Mistake(place, "put text that starts with ! in quotes"))
         if getattr(node, "style", None):
