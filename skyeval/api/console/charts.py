@@ -7,7 +7,7 @@ from math import floor, sqrt
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from skyeval.api.console.formats import duration, exact, moment
+from skyeval.api.console.formats import exact, moment
 from skyeval.api.console.periods import Period
 from skyeval.stats.intervals import Estimate
 from skyeval.store.attempts import LATENCY_BOUNDS_MS
@@ -82,8 +82,9 @@ def time_ticks(period: Period) -> list[tuple[float, str]]:
 
 
 def trend_chart(period: Period, trends: Sequence[Trend]) -> Chart:
-    lowest = min((estimate.low for trend in trends for _, estimate in trend), default=0)
-    bottom = min(0.8, floor(lowest * 5) / 5)
+    """The scale fits the means. A wide interval runs off the bottom, so that it cannot flatten the rest."""
+    lowest = min((estimate.mean for trend in trends for _, estimate in trend), default=0)
+    bottom = max(0, floor((lowest - 0.1) * 5) / 5)
 
     def y(score: float) -> float:
         return round(100 * (1 - score) / (1 - bottom), 1)
@@ -119,6 +120,6 @@ def heatmap(period: Period, counts: Mapping[tuple[int, int], int]) -> list[Row]:
             for at_ms in range(period.start_ms, period.end_ms, period.step_ms)
             if (calls := counts.get((at_ms, high)))
         ]
-        label = f"≥ {duration(low)}" if high == LATENCY_BOUNDS_MS[-1] else f"< {duration(high)}"
+        label = f"{low / 1000:g}–{high / 1000:g} s" if high < LATENCY_BOUNDS_MS[-1] else f"≥ {low / 1000:g} s"
         rows.append(Row(label, range(low, high), cells))
     return rows[::-1]

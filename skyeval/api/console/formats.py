@@ -1,6 +1,5 @@
 """How values are written on a page. Times are in the server's time zone, as the filters read them."""
 
-import json
 import re
 import time
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import msgspec
 from markupsafe import Markup, escape
 
 from skyeval.api.console.periods import LENGTHS_MS
@@ -76,14 +76,14 @@ def words(name: str) -> str:
 
 def prose(sentence: str) -> Markup:
     """One of skyeval's own sentences, with its `commands` set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(sentence)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def indented(text: str) -> str:
     """JSON laid out for reading; any other text as it is."""
-    try:
-        return json.dumps(json.loads(text), indent=2, ensure_ascii=False) if text[:1] in ("{", "[") else text
-    except (ValueError, RecursionError):
+    try:  # the indentation of deep JSON grows with the square of its size
+        return msgspec.json.format(text) if text[:1] in ("{", "[") and len(text) < 10_000 else text
+    except (ValueError, msgspec.DecodeError, RecursionError):
         return text
 
 
