@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select
+from msgspec import structs
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, false, func, select
 
 from skyeval.model import BACKFILL, LIVE, Mark, Record, RecordQuery, Source, ValueType
 from skyeval.record_json import MAX_NAME_LENGTH
@@ -12,6 +13,9 @@ from skyeval.store import subjects
 from skyeval.store.schema import records, series
 from skyeval.store.schema import subjects as subject_table
 from skyeval.store.sql import Upsert, digest
+
+FEW_SUBJECTS = 2000
+FEW_RECORDS = 20_000  # these sort in a few milliseconds
 
 _SERIES_NAMES = [column.name for column in series.c if column.name != "id"]
 _KEEP_SERIES = Upsert(series)
@@ -138,30 +142,57 @@ def series_conditions(query: RecordQuery) -> list[ColumnElement[bool]]:
     return conditions
 
 
-def _matching_ids(query: RecordQuery) -> Select[Any]:
-    """Reads indexes alone, so that skipping many rows to fill a page stays cheap."""
+def _within(column: ColumnElement[int], low: int | None, high: int | None) -> list[ColumnElement[bool]]:
+    return ([] if low is None else [column >= low]) + ([] if high is None else [column <= high])
+
+
+def _placed(query: RecordQuery, indexed: bool) -> list[ColumnElement[bool]]:
+    """The conditions on time and series. Adding 0 to a column keeps the planner from using its index."""
+    end_ms, series_id = (column if indexed else column + 0 for column in records.c["end_ms", "series_id"])
+    conditions = _within(end_ms, query.start_ms, query.end_ms)
+    if of_series := series_conditions(query):
+        conditions.append(series_id.in_(select(series.c.id).where(*of_series)))
+    return conditions
+
+
+def _matching_ids(connection: Connection, query: RecordQuery) -> Select[Any]:
+    """Either sorts the few records that an index picks out, or walks the index that has the order wanted.
+
+    SQLite keeps no statistics to choose by, so a quick count decides.
+    """
     conditions = _equal(records, query, level="level")
-    for column, low, high in (
-        (records.c.end_ms, query.start_ms, query.end_ms),
-        (records.c.ppm, query.min_ppm, query.max_ppm),
-    ):
-        conditions += [column >= low] if low is not None else []
-        conditions += [column <= high] if high is not None else []
     if query.applies is not None:
         valued = records.c.ppm.is_not(None) | records.c.text.is_not(None)
         conditions.append(valued if query.applies else ~valued)
 
+    few_subjects = False
     same = {name: name for name in ("trace_id", "segment_id", "span_index", "span_id", "prompt_version")}
-    of_subjects = _equal(subject_table, query, session="session_id", user="user_id", **same)
-    if of_subjects:
-        conditions.append(records.c.subject_id.in_(select(subject_table.c.id).where(*of_subjects)))
-    if (of_series := series_conditions(query)) or query.by_score:
-        # With a few subjects named, adding 0 keeps the planner from walking a whole series instead.
-        narrow = query.trace_id or query.session or query.user
-        series_id = records.c.series_id + 0 if narrow else records.c.series_id
-        conditions.append(series_id.in_(select(series.c.id).where(*of_series)))
+    if of_subjects := _equal(subject_table, query, session="session_id", user="user_id", **same):
+        ended = subject_table.c.end_ms
+        extent = select(func.count(), func.min(ended), func.max(ended)).where(*of_subjects)
+        count, first_ms, last_ms = connection.execute(extent).one()
+        named = select(subject_table.c.id).where(*of_subjects)
+        if few_subjects := count <= FEW_SUBJECTS:
+            conditions.append(records.c.subject_id.in_(named) if count else false())
+        else:
+            conditions.append(named.where(subject_table.c.id == records.c.subject_id).exists())
+            start_ms = first_ms if query.start_ms is None else max(first_ms, query.start_ms)
+            end_ms = last_ms if query.end_ms is None else min(last_ms, query.end_ms)
+            query = structs.replace(query, start_ms=start_ms, end_ms=end_ms)
 
-    order = [records.c.ppm] * query.by_score + [records.c.end_ms, records.c.id]
+    walks_scores = False
+    if query.by_score and not few_subjects:
+        beyond_few = select(records.c.id).where(*_placed(query, indexed=True)).offset(FEW_RECORDS).limit(1)
+        walks_scores = connection.scalar(beyond_few) is not None
+    ppm = records.c.ppm if walks_scores else records.c.ppm + 0
+    conditions += _placed(query, indexed=not few_subjects and not walks_scores)
+    conditions += _within(ppm, query.min_ppm, query.max_ppm)
+    conditions += [ppm >= 0] * query.by_score  # what has no score has no place in that order
+
+    order = [ppm] * query.by_score + [
+        records.c.end_ms + 0 if few_subjects else records.c.end_ms,
+        records.c.id,
+    ]
     return (
         select(records.c.id)
         .where(*conditions)
@@ -173,7 +204,7 @@ def _matching_ids(query: RecordQuery) -> Select[Any]:
 
 def stream(connection: Connection, query: RecordQuery) -> Iterator[Record]:
     """Any number of records, in flat memory."""
-    found = connection.execute(_matching_ids(query), execution_options={"yield_per": 500})
+    found = connection.execute(_matching_ids(connection, query), execution_options={"yield_per": 500})
     for ids in found.scalars().partitions():
         rows = {row[-1]: row for row in connection.execute(_BY_IDS, {"ids": ids}).all()}
         yield from (_record(rows[at]) for at in ids if at in rows)

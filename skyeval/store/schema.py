@@ -162,7 +162,7 @@ records = Table(
     UniqueConstraint("subject_id", "slot"),
     Index("records_by_time", "end_ms", "id", "series_id", "ppm", "level"),
     Index("records_by_series", "series_id", "end_ms", "id", "ppm", "level"),
-    Index("records_by_score", "series_id", "ppm", "end_ms", "id", "level"),
+    Index("records_by_score", "ppm", "end_ms", "id", "series_id", "level"),
 )
 
 outbox = Table(
