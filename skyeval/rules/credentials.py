@@ -10,7 +10,7 @@ _PREFIXES = (
     r"|npm_|pypi-|dop_v1_|shpat_|nvapi-|tvly-|r8_|ya29\.|SG\.|GOCSPX-|AIza|LTAI|AKID|AKIA|ASIA"
 )
 _ENGLISH = (
-    r"pass(?:word|wd|phrase|code)|pwd|secret|token|credentials?"
+    r"pass(?:word|wd|phrase|code)|_pass|pwd|secret|token|credentials?"
     r"|(?:api|access|secret|private|account|app|auth|license|subscription|signing|encryption)[ _-]?key"
 )
 _CHINESE = "密码|密碼|口令|密钥|秘钥|令牌"
@@ -18,8 +18,8 @@ _CHINESE = "密码|密碼|口令|密钥|秘钥|令牌"
 # RE2 patterns, each of which says cheaply whether the finder of the same position is worth running.
 HINTS = (
     rf"(?:{_PREFIXES})[\w.-]{{12}}|eyJ|PRIVATE KEY|hooks\.slack\.com",
-    r"://[^\s/@]*:|(?i:bearer|basic) +[\w.~+/=-]{8}",
-    rf"(?i:{_ENGLISH})(?:\\*[\"'*`]* *[:=：>]| +(?:is|was|to|[^ ]*[0-9]))"
+    r"://[^\s/@]*:|(?i:bearer|basic) +[\w.~+/=-]{8}|_KEY",
+    rf"(?i:{_ENGLISH})(?:\\*[\"'*`]* *[:=：>]| +(?i:is|was|to|[^ ]*[0-9]))"
     rf"|{_CHINESE}|[?&](?:key|sig)=|(?i:cookie)",
 )
 
@@ -35,13 +35,14 @@ _SHAPED = re.compile(
 _IN_HEADER_OR_URL = re.compile(
     r"""://[^\s/@:]{0,128}+:([^\s/"'<>]{1,256})@(?=[\w\[])
     | \b(?i:bearer)\ {1,4}([\w.~+/-]{8,}+=*+)
-    | (?i:authorization)[\\"':= ]{1,8}(?i:basic)\ {1,4}([\w+/]{8,}+=*+)""",
+    | (?i:authorization)[\\"':= ]{1,8}(?i:basic)\ {1,4}([\w+/]{8,}+=*+)
+    | _KEY["']?\ ?[=:]\ ?["']?(?=[\w+/-]{0,32}\d)([\w+/-]{16,}+=*+)""",
     re.VERBOSE | re.ASCII,
 )
 _LABELLED = re.compile(
     rf"""(?: (?P<label>(?i:{_ENGLISH}))
             (?: (?P<assigned>\\*+["'*`]{{0,2}}+\ {{0,8}}+(?:=>|:=|[:=：>])\*{{0,2}}+)
-              | \ (?:is|was|to)\b:? | (?=\ ) )
+              | \ (?i:is|was|to)\b:? | (?=\ ) )
           | (?P<chinese>{_CHINESE})["'*]{{0,2}}+\ ?(?:就?是|改?[为成]|為)?\ ?[:=：]?
           | [?&](?:key|sig)= )
         \ {{0,8}}+
@@ -53,6 +54,7 @@ _LABELLED = re.compile(
 # Code that fetches a secret, a stand-in for one, or one that is already masked.
 _NOT_A_VALUE = re.compile(
     r"[$%]?[{<\[(].*|\$[A-Z_]+|[A-Za-z_.]+[(\[].*|[A-Za-z_]+(\.[A-Za-z_]+)+|[*xX.•]+|https?://.*"
+    r"|[a-z_][\w.]*\([a-z_.]*(\).*)?"
     r"|(?i:your[_ -].*|null|none|nil|true|false|str|string|required|optional|undefined)"
 )
 _NAME = re.compile(rf"(?i:{_ENGLISH}|authorization|cookie|{_CHINESE})$")
@@ -119,7 +121,7 @@ def labelled(text: str) -> Iterator[Found]:
 
 def _bare_is_secret(found: re.Match[str], label: str, value: str) -> bool:
     """Prose goes on after these words too: "the password is incorrect", "Password: choose a long one"."""
-    is_password = label.lower().startswith("p")
+    is_password = label.lower().startswith(("p", "_p"))
     if len(value) < (4 if is_password else 6):
         return False
     assigned = (found["assigned"] or "").strip()

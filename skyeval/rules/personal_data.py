@@ -39,7 +39,7 @@ def email_addresses(text: str) -> Iterator[Found]:
 def _label(words: str) -> re.Pattern[str]:
     between = r"(?:[\s\"'*_:：#＃=.(（-]|number|num|no\b|id\b|is\b|was\b|me\b|us\b|at\b|on\b"
     between += r"|[号號码编是为為]){0,12}+"
-    return re.compile(rf"(?:{words}){between}$", re.IGNORECASE)
+    return re.compile(rf"(?:{words}){between}$", re.IGNORECASE | re.ASCII)
 
 
 _ORDER = _label(
@@ -48,10 +48,10 @@ _ORDER = _label(
 )
 _CARD = _label("card|visa|amex|卡")
 _RESIDENT = _label("身份证|身份證|证件|resident|identity|id.?card|national.?id")
-_PHONE_WORDS = (
-    r"phone|mobile|whatsapp|\b(?:cell|tel|call|text|fax|reach)|[电電][话話]|手[机機]|座机|致电|拨打|联系方式"
+_PHONE = _label(
+    r"phone|mobile|whatsapp|wechat|\b(?:cell|tel|call|fax|reach|text (?:me|us)|my number|[vw]x)"
+    "|contact number|[电電][话話]|手[机機]|座机|致电|拨打|联系方式|微信"
 )
-_PHONE = _label(_PHONE_WORDS)
 
 _RUN = re.compile(f"[0-9{_WIDE}](?:[{_GAP}]{{0,3}}+[0-9{_WIDE}]){{6,}}+")
 _EVERYDAY = re.compile(
@@ -99,6 +99,13 @@ def _luhn(digits: str) -> bool:
     return (doubled + sum(map(int, digits[::-2]))) % 10 == 0
 
 
+def _is_surely_a_resident_id(written: str) -> bool:
+    if not _BORN.fullmatch(written) or not written[:17].isdigit():
+        return False
+    weighted = sum(int(digit) * 2 ** (17 - at) for at, digit in enumerate(written[:17]))
+    return "10X98765432"[weighted % 11] == written[17].upper()
+
+
 def _is_resident_id(written: str, digits: str, before: str) -> bool:
     return bool(_BORN.fullmatch(digits) or _RESIDENT.search(before))
 
@@ -137,7 +144,7 @@ def _is_something_else(written: str, before: str, after: str) -> bool:
 
 def _in_a_code(written: str, before: str, after: str) -> bool:
     if " " not in written and _ORDER.search(before):
-        return True
+        return not _is_surely_a_resident_id(written)
     if re.search(r"\d-$", before[-2:]) and re.match(r"-\d", after):
         return True
     words = (found[1] for found in (_WORD_BEFORE.search(before[-16:]), _WORD_AFTER.match(after)) if found)

@@ -114,7 +114,8 @@ async def test_a_stored_rule_that_no_longer_fits_is_set_aside(catalog, edit):
 
 async def test_what_is_listed_can_be_created_again(catalog, edit):
     await edit(
-        "tasks:\n- {name: A, valueType: JSON, instruction: I, examples: [{question: q, answer: a, value: {k: 1}}]}\n"
+        "tasks:\n- {name: A, valueType: JSON, instruction: I, "
+        "examples: [{question: q, answer: a, value: {k: 1}}]}\n"
         "- {name: B, check: length, max: 5, unit: words}\n- {name: C, weights: {B: 1, toxicity: 2}}\n"
         "rules: [{name: r, evaluators: B, scope: trace, variables: {a: {from: input, path: b}}}]"
     )

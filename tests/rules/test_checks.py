@@ -10,7 +10,8 @@ from skyeval.ports import Grading
 from skyeval.rules.checks import run_check
 from skyeval.rules.masking import Masker
 
-SCHEMA = "schema: {required: [to], properties: {to: {format: email}, tel: {type: integer}, n: {pattern: '^(a+)+$'}}}"
+PROPERTIES = "to: {format: email}, tel: {type: integer}, n: {pattern: '^(a+)+$'}"
+SCHEMA = "schema: {required: [to], properties: {" + PROPERTIES + "}}"
 CASES = [
     ("check: json", '{"tel": 13812345678}', True),
     ("check: json", "13812345678", True),
@@ -144,5 +145,5 @@ async def test_an_edited_function_is_loaded_anew(grade, tmp_path):
 
 
 async def test_a_module_that_cannot_be_imported_says_why(tmp_path):
-    with pytest.raises(FunctionFailed, match="could not be loaded.*No module named 'absent'"):
+    with pytest.raises(FunctionFailed, match=r"could not be loaded.*No module named 'absent'"):
         await Function("absent:f", tmp_path, 5).call({})

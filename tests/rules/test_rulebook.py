@@ -71,7 +71,10 @@ def test_tasks_and_rules_share_a_request_for_each_judge(config_of):
         tasks: [relevance, valid-json]
         evaluators: [{name: Cheap, use: toxicity, judge: cheap}, {use: conciseness, enabled: false}]
         rules:
-          - {name: shop, filter: service == "shop", evaluators: [Cheap, relevance, toxicity, conciseness], priority: 5}
+          - name: shop
+            filter: service == "shop"
+            evaluators: [Cheap, relevance, toxicity, conciseness]
+            priority: 5
           - {name: off, evaluators: completeness, enabled: false}
         """)
     )
@@ -101,7 +104,7 @@ def test_a_mapped_answer_does_not_change_what_other_evaluators_see(config_of):
     config = config_of("""
         tasks: [relevance]
         evaluators:
-          - {name: Brand, valueType: BOOLEAN, instruction: "Fits {{voice}} of {{service}} {{attributes.a.b}}?"}
+          - {name: Brand, valueType: BOOLEAN, instruction: "{{voice}} {{service}} {{attributes.a.b}}?"}
         rules:
           - name: inner
             evaluators: [toxicity]
