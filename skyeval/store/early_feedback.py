@@ -1,0 +1,131 @@
+"""Feedback whose span has not arrived.
+
+It waits here and not as a subject, which would make the span a duplicate when it comes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Index,
+    LargeBinary,
+    Select,
+    Table,
+    Text,
+    delete,
+    func,
+    select,
+    tuple_,
+)
+
+from skyeval.model import Record, RecordQuery
+from skyeval.store.schema import metadata, partial_index, required, subjects
+from skyeval.store.sql import Upsert, chunks
+
+STEP = 200
+
+early_feedback = Table(
+    "early_feedback",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("trace_id", "key", "task", "source")),
+    *required(BigInteger, "received_ms"),
+    Column("ppm", BigInteger),
+    Column("session_id", Text),
+    Column("user_id", Text),
+    Column("record", LargeBinary, nullable=False),
+    Index("early_feedback_by_time", "received_ms"),
+    partial_index("early_feedback_by_session", "session_id", where="session_id IS NOT NULL"),
+    partial_index("early_feedback_by_user", "user_id", where="user_id IS NOT NULL"),
+)
+
+Key = tuple[str, str, str, str]
+
+_c = early_feedback.c
+_KEY = _c["trace_id", "key", "task", "source"]
+_PUT = Upsert.replacing(early_feedback)
+_decode = msgspec.msgpack.Decoder(Record).decode
+
+
+def key_of(record: Record) -> Key:
+    return record.subject.ref.trace_id, record.subject.key, record.task, record.source.value
+
+
+def put(connection: Connection, record: Record) -> int:
+    """Give its size."""
+    subject, encoded = record.subject, msgspec.msgpack.encode(record)
+    row = dict(zip(_KEY.keys(), key_of(record), strict=True)) | {
+        "received_ms": subject.end_ms,
+        "ppm": record.ppm,
+        "session_id": subject.session or None,
+        "user_id": subject.user or None,
+        "record": encoded,
+    }
+    _PUT(connection, [row])
+    return len(encoded)
+
+
+def take(connection: Connection, key: Key) -> Record | None:
+    same = (column == value for column, value in zip(_KEY, key, strict=True))
+    encoded = connection.scalar(delete(early_feedback).where(*same).returning(_c.record))
+    return None if encoded is None else _decode(encoded)
+
+
+def last_subject_id(connection: Connection) -> int:
+    return connection.scalar(select(func.max(subjects.c.id))) or 0
+
+
+def arrived(connection: Connection, after_subject_id: int | None) -> list[Key]:
+    """Some whose span is here now: among the subjects after the given one, or else among all."""
+    if connection.scalar(select(_c.trace_id).limit(1)) is None:
+        return []
+    found: Select[Any]
+    if after_subject_id is None:
+        stored = select(subjects.c.id).where(subjects.c.trace_id == _c.trace_id, subjects.c.key == _c.key)
+        found = select(*_KEY).where(stored.exists())
+    else:
+        recent = select(subjects.c.trace_id, subjects.c.key).where(subjects.c.id > after_subject_id)
+        found = select(*_KEY).where(tuple_(_c.trace_id, _c.key).in_(recent))
+    return [tuple(row) for row in connection.execute(found.limit(STEP))]
+
+
+def find(connection: Connection, query: RecordQuery) -> list[Record]:
+    """Of the filters, only those that are known without the span apply."""
+    wanted = zip(
+        _c["trace_id", "task", "source", "session_id", "user_id"],
+        (query.trace_id, query.task, query.source, query.session, query.user),
+        strict=True,
+    )
+    conditions = [column == value for column, value in wanted if value is not None]
+    for column, low, high in (
+        (_c.received_ms, query.start_ms, query.end_ms),
+        (_c.ppm, query.min_ppm or (0 if query.by_score else None), query.max_ppm),
+    ):
+        conditions += [column >= low] if low is not None else []
+        conditions += [column <= high] if high is not None else []
+    order = [_c.ppm] * query.by_score + [_c.received_ms, *_KEY]
+    found = select(_c.record).where(*conditions).limit(query.limit).offset(query.offset or None)
+    found = found.order_by(*(column if query.ascending else column.desc() for column in order))
+    return [_decode(encoded) for encoded in connection.scalars(found)]
+
+
+def used_bytes(connection: Connection) -> int:
+    return int(connection.scalar(select(func.sum(func.length(_c.record)))) or 0)
+
+
+def expire(connection: Connection, before_ms: int) -> int:
+    old = select(*_KEY).where(_c.received_ms < before_ms).limit(STEP)
+    return connection.execute(delete(early_feedback).where(tuple_(*_KEY).in_(old))).rowcount
+
+
+def traces_of(connection: Connection, column: str, value: str) -> list[str]:
+    """The traces with feedback that has this trace_id, session_id or user_id."""
+    return list(connection.scalars(select(_c.trace_id).distinct().where(_c[column] == value)))
+
+
+def forget(connection: Connection, trace_ids: Sequence[str]) -> None:
+    for some in chunks(trace_ids):
+        connection.execute(delete(early_feedback).where(_c.trace_id.in_(some)))
