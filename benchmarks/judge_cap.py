@@ -29,8 +29,8 @@ def billed(concurrency, kills):
     ):
         send(service, distinct_calls(CALLS))
         judge.hang = False
-        for kill in range(1, kills + 1):
-            eventually(lambda due=100 * kill: judge.answered >= due)
+        for _ in range(kills):
+            eventually(lambda before=judge.answered: judge.answered >= before + 20)
             service.kill()
             service.start()
         seen = -1

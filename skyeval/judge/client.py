@@ -233,15 +233,14 @@ class Client:
 
     def _attempt(self, question: Question, exchange: _Exchange) -> Attempt:
         result, usage = exchange.result, exchange.usage
-        system = [message["content"] for message in question.messages if message["role"] == "system"]
-        rest = [message["content"] for message in question.messages if message["role"] != "system"]
+        instructions, prompt = question.shared_and_own()
         return Attempt(
             self._name,
             (isinstance(result, Reply) and result.model) or self._settings.model_name,
             started_ms=round(1000 * (time.time() - time.monotonic() + exchange.sent)),
             latency_ms=round(1000 * exchange.seconds),
-            instructions="\n".join(system),
-            prompt="\n".join(rest),
+            instructions=instructions,
+            prompt=prompt,
             reply=result.text if isinstance(result, Reply) else result.message,
             problem="" if isinstance(result, Reply) else result.detail,
             input_tokens=usage.input,

@@ -28,6 +28,14 @@ class Question(Frozen, frozen=True):
     reply_limit: int
     rubric: Rubric | None = None  # without one, the reply is free text
 
+    def shared_and_own(self) -> tuple[str, str]:
+        """The text that other calls have too, and this call's own."""
+        texts = [message["content"] for message in self.messages]
+        shared = (
+            len(texts) - 1 if self.rubric else sum(each["role"] == "system" for each in self.messages[:1])
+        )
+        return "\n".join(texts[:shared]), "\n".join(texts[shared:])
+
 
 class Quirks(Frozen, frozen=True):
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"

@@ -53,10 +53,10 @@ def rubric_for(evaluators: Sequence[Evaluator], language: str | None, asks_confi
         lines += [heading, *(line for evaluator in group for line in _task(evaluator))]
     reason = f"<brief, in {language}>" if language else "<brief>"
     confidence = ',"confidence":<0 to 1>' if asks_confidence else ""
-    lines.append(
-        f'Reply in JSON for each task: {{"<task>":{{"reason":"{reason}",'
-        f'"value":<null if not applicable>{confidence}}}}}'
-    )
+    lines += [
+        f'Reply in JSON for each task: {{"<task>":{{"reason":"{reason}","value":...{confidence}}}}}',
+        "Use null where a task does not apply, never for a bad answer.",
+    ]
     named = dict.fromkeys(name for each in evaluators for name in _VARIABLE.findall(each.instruction))
     return Rubric(
         clean("\n".join(lines)),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from skyeval.judge.base import Completion, Judge, Prepared, Preview, digest
 from skyeval.judge.cache import VerdictCache
 from skyeval.judge.client import Client
+from skyeval.judge.primer import primer
 from skyeval.judge.quirks import Question
 from skyeval.judge.reading import read_reply
 from skyeval.judge.responses import Reply, Usage
@@ -62,23 +63,11 @@ class SingleJudge(Judge):
     def preview(self, grading: Grading, asks_confidence: bool = False) -> list[Preview]:
         rubric = rubric_for(grading.job.evaluators, self._settings.language, asks_confidence)
         transcript = _transcript(grading, rubric, self._max_length)
-        sent = estimate_tokens(
-            rubric.instructions + transcript.text + msgspec.json.encode(rubric.schema).decode()
-        )
-        usage = Usage(sent, _USUAL_TOKENS_PER_TASK * len(grading.job.evaluators))
-        cost, model = cost_of(usage, self._settings), self._settings.model_name
-        return [
-            Preview(
-                self._name,
-                model,
-                rubric.instructions,
-                transcript.text,
-                sent,
-                usage.output,
-                cost,
-                transcript.marks,
-            )
-        ]
+        question = self._question(grading, rubric, transcript)
+        sent = estimate_tokens(_text_of(question) + msgspec.json.encode(rubric.schema).decode())
+        made = _USUAL_TOKENS_PER_TASK * len(grading.job.evaluators)
+        cost, model = cost_of(Usage(sent, made), self._settings), self._settings.model_name
+        return [Preview(self._name, model, *question.shared_and_own(), sent, made, cost, transcript.marks)]
 
     async def complete(self, messages: Sequence[Mapping[str, str]], *, tries: int = 0) -> Completion:
         cleaned = [{**message, "content": clean(message["content"])} for message in messages]
@@ -130,6 +119,7 @@ class SingleJudge(Judge):
             limit *= 2
         messages = [
             {"role": "system", "content": rubric.instructions},
+            *(primer(grading.job.evaluators) if self._settings.provider == "local" else ()),
             {"role": "user", "content": transcript.text},
         ]
         return Question(messages, min(limit, self._max_tokens), rubric)
@@ -183,7 +173,7 @@ def _overflowed(result: Reply | Failure) -> bool:
 
 
 def _text_of(question: Question) -> str:
-    return "\n".join(message["content"] for message in question.messages)
+    return "\n".join(question.shared_and_own())
 
 
 def _was_cut_silently(reply: Reply, question: Question) -> bool:

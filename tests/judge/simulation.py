@@ -34,7 +34,15 @@ class Run:
 
 
 def simulate(
-    seconds, latency, *, admits=None, retry_after=None, slots=10**6, spread=0.0, lag=0.0, largest=LARGEST_WINDOW
+    seconds,
+    latency,
+    *,
+    admits=None,
+    retry_after=None,
+    slots=10**6,
+    spread=0.0,
+    lag=0.0,
+    largest=LARGEST_WINDOW,
 ):
     """`latency` and `admits` are functions of the time since the start. The backlog never ends."""
     clock, run, noise = _JumpingSelector(), Run(), random.Random(1)

@@ -142,7 +142,9 @@ async def test_one_long_reply_does_not_make_later_requests_overflow_the_context(
         if (limit := request.body["max_tokens"]) > 3000:
             return response_of("http-context-length")
         cut = "long" in request.transcript and limit < 1900
-        return Response(200, completion(verdicts(request), "length" if cut else "stop", 300, min(limit, 1900)))
+        return Response(
+            200, completion(verdicts(request), "length" if cut else "stop", 300, min(limit, 1900))
+        )
 
     server.reply = small_context
     async with open_judge(server.settings) as judge:
