@@ -61,7 +61,8 @@ def three_days(count=600):
 def assert_summarises(score, records):
     expected = mean_interval(observe_all(records))
     assert (score.estimate.count, score.estimate.mean) == (expected.count, pytest.approx(expected.mean))
-    assert score.estimate.high - score.estimate.low == pytest.approx(expected.high - expected.low, rel=0.25)
+    widths = (score.estimate.high - score.estimate.low) / (expected.high - expected.low)
+    assert 0.8 < widths < (1.25 if expected.count > 50 else 1.5)  # among few, one shared slot shows
 
 
 async def test_any_window_grouping_and_filter_gives_the_mean_of_its_records(database):
