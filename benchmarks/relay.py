@@ -4,6 +4,7 @@ The baseline, which also plays the OAP, is a grpc.aio server that receives segme
 """
 
 import asyncio
+import math
 import multiprocessing
 import statistics
 import tempfile
@@ -115,16 +116,19 @@ async def latencies(address, seconds):
         await collect(iter(()))
 
         async def call(number, due):
-            await collect(iter(segments[number * size : (number + 1) * size]))
-            return (time.perf_counter() - due) * 1000
+            stream = collect(iter(segments[number * size : (number + 1) * size]), timeout=5)
+            succeeded = await stream.code() is grpc.StatusCode.OK
+            return (time.perf_counter() - due) * 1000 if succeeded else math.inf
 
         calls, start = [], time.perf_counter()
         for number in range(seconds * CALLS_PER_SECOND):
             due = start + number / CALLS_PER_SECOND
             await asyncio.sleep(due - time.perf_counter())
             calls.append(asyncio.create_task(call(number, due)))
-        cuts = statistics.quantiles(await asyncio.gather(*calls), n=100)
-    return cuts[49], cuts[98]
+        times = sorted(await asyncio.gather(*calls))
+    if failed := times.count(math.inf):
+        print(f"{failed} of {len(times)} calls to {address} failed or took over 5 s: is the machine busy?")
+    return times[len(times) // 2], times[len(times) * 99 // 100]
 
 
 async def measure_latency(oap, service):

@@ -85,6 +85,10 @@ def _options(settings: Settings) -> dict[str, Any]:
     secure = settings.kafka_security_protocol.endswith("SSL")
     if not secure and (settings.kafka_tls_ca or settings.kafka_tls_cert):
         raise UserError(f"Kafka's certificates need {variable('kafka_security_protocol')}=SSL or SASL_SSL")
+    if settings.kafka_username and not settings.kafka_security_protocol.startswith("SASL"):
+        raise UserError(
+            f"a Kafka login needs {variable('kafka_security_protocol')}=SASL_SSL or SASL_PLAINTEXT"
+        )
     return {
         "bootstrap_servers": list(settings.kafka_bootstrap_servers),
         "client_id": "skyeval",

@@ -11,10 +11,13 @@ from skyeval.metrics import REGISTRY
 from skyeval.receivers.kafka import consume
 from skyeval.settings.environment import Settings
 from tests.support.certificates import certificates
+from tests.support.fake_oap import FakeOap
+from tests.support.judge import ScriptedJudge
 from tests.support.kafka import PASSWORD, USER, Kafka
 from tests.support.listener import ListSink, until
 from tests.support.oap import Oap
 from tests.support.segments import genai_segment, plain_segment, send_segments
+from tests.support.service import Service
 
 
 @pytest.fixture(scope="module")
@@ -166,6 +169,25 @@ async def test_a_failed_login_is_logged_and_tried_again(kafka, topic, files, fau
         "Invalid username or password" if fault == "password" else "CERTIFICATE_VERIFY_FAILED"
     ) in caplog.text
     assert "mistyped" not in f"{logs}{caplog.text}" and PASSWORD not in f"{logs}{caplog.text}"
+
+
+async def test_a_killed_server_judges_each_span_once_and_relays_none(kafka, topic, tmp_path):
+    segments = [genai_segment(f"Question {n}?") for n in range(300)]
+    given = {"kafka_bootstrap_servers": kafka.address, "kafka_topics": topic, "kafka_group": topic}
+    with (
+        FakeOap() as oap,
+        ScriptedJudge() as judge,
+        Service(tmp_path, judge, oap_address=oap.address, **given) as service,
+    ):
+        await kafka.produce(topic, segments[:200])
+        service.wait_for_records(1)
+        service.kill()
+        await kafka.produce(topic, segments)
+        service.start()
+        await committed(kafka, topic, 500)
+        service.wait_for_records(4 * 300)
+        assert service.stop() == 0
+        assert (service.count("records"), oap.segments) == (4 * 300, [])
 
 
 async def test_consumers_outlive_a_broker_and_can_start_without_one(kafka, topic):
