@@ -19,8 +19,8 @@ from rich.text import Text
 
 from skyeval.cli.output import print_json, printable
 from skyeval.judge.local_process import model_folder
-from skyeval.model import PPM, Record, UserError, ValueType
-from skyeval.record_json import record_json
+from skyeval.model import UserError
+from skyeval.record_json import record_json, shown_value
 from skyeval.settings.environment import Settings, load_settings, variable
 from skyeval.settings.judge import LOCAL_MODEL
 from skyeval.workflows.demo.conversations import CONVERSATIONS, Conversation
@@ -82,9 +82,9 @@ async def _demo(screen: Console, settings: Settings, judge: DemoJudge, stay: boo
             screen.print(
                 f"The SkyWalking agent traced {len(trace_ids)} conversations of a bike shop's assistant."
             )
-            screen.print(
-                "Higher is better in every task: a Hallucination of 1 means that nothing is made up."
-            )
+            screen.print("Higher is better in every task: a Hallucination of 1 means nothing is made up.")
+            if judge.embedded:
+                screen.print("The model loads first, and then takes some seconds for each conversation.")
             found = await _watch(
                 screen, server, database_url, dict(zip(trace_ids, CONVERSATIONS, strict=True))
             )
@@ -93,17 +93,14 @@ async def _demo(screen: Console, settings: Settings, judge: DemoJudge, stay: boo
 
         console_url = f"http://{http_address}/console"
         again = {variable("database_url"): database_url, variable("http_listen"): http_address}
-        command = [
-            *(f"{name}={shlex.quote(value)}" for name, value in again.items()),
-            shlex.quote(sys.argv[0]),
-        ]
+        setting = " ".join(f"{name}={shlex.quote(value)}" for name, value in again.items())
         if stay:
             screen.print(
                 f"The console runs for {STAY_MINUTES} minutes, or until you press Enter. To start it again:"
             )
         else:
             screen.print("To browse the results, start the console:")
-        screen.print(f"  {' '.join(command)} serve", soft_wrap=True)
+        screen.print(f"  {setting} {shlex.quote(sys.executable)} -m skyeval serve", soft_wrap=True)
         screen.print(f"Console: {console_url}", style="bold", soft_wrap=True)
         if as_json:
             shown = [record_json(record) for record in verdicts]
@@ -147,19 +144,11 @@ def _show(screen: Console, conversation: Conversation, result: Result) -> None:
     verdicts = Table.grid("", "", "", "", padding=(0, 2))
     for record in result.records:
         colour = _COLOURS.get(record.level, "") if record.applies else "dim"
-        cells = record.task, _value(record), record.level if record.applies else ""
+        cells = record.task, shown_value(record), record.level if record.applies else ""
         verdicts.add_row(*(Text(printable(cell), colour) for cell in cells), Text(printable(record.reason)))
     screen.print(Padding(exchange, (0, 2), expand=False), Padding(verdicts, (0, 2), expand=False))
     for problem in result.problems:
         screen.print(f"  No verdict: {printable(problem)}", style="red")
-
-
-def _value(record: Record) -> str:
-    if record.ppm is None:
-        return "n/a" if record.text is None else record.text
-    return (
-        str(record.ppm > 0).lower() if record.value_type is ValueType.BOOLEAN else f"{record.ppm / PPM:.2f}"
-    )
 
 
 async def _enter_or_timeout() -> None:

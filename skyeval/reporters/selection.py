@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
-from skyeval.model import LIVE, Record, Source, Subject
+from skyeval.model import API, EXPERIMENT, LIVE, Record, Source, Subject
 
 
 def is_of_real_traffic(record: Record) -> bool:
     """Experiments and one-off API calls have no span that a backend knows."""
-    return record.run != "api" and not record.run.startswith("experiment:")
+    return record.run != API and not record.run.startswith(EXPERIMENT)
 
 
 def feeds_meters(record: Record) -> bool:

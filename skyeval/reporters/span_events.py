@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import grpc
 
 from skyeval import metrics
-from skyeval.model import LIVE, PPM, Kind, Record, Source, TraceType, ValueType
+from skyeval.model import LIVE, Kind, Record, Source, TraceType
 from skyeval.protocol.event_pb2 import AttachedEvent
+from skyeval.record_json import shown_value
 from skyeval.reporters.oap_client import SPAN_EVENTS, OapClient
 from skyeval.reporters.selection import by_subject, is_of_real_traffic
 
@@ -54,12 +55,7 @@ def _title(record: Record) -> str:
 
 
 def _sentence(record: Record) -> str:
-    if record.ppm is None:
-        value = "not applicable" if record.text is None else record.text
-    elif record.value_type is ValueType.BOOLEAN:
-        value = "true" if record.ppm else "false"
-    else:
-        value = f"{record.ppm / PPM:g}"
+    value = shown_value(record)
     notes = [record.level] if record.level and record.ppm is not None else []
     if notes := notes + sorted(record.marks):
         value += f" ({', '.join(notes)})"

@@ -74,9 +74,9 @@ def test_at_a_terminal_it_stays_until_enter(options):
     ) as process:
         os.close(theirs)
         shown = b""
-        while not (address := re.search(rb"(http://\S+)/console", shown)):
+        while not (address := re.search(rb"http://\S+/console", shown)):
             shown += os.read(ours, 4096)
-        assert httpx.get(f"{address[1].decode()}/readyz", trust_env=False).is_success
+        assert "gpt-4o-mini" in httpx.get(address[0].decode(), trust_env=False, follow_redirects=True).text
         os.write(ours, b"\n")
         assert process.wait(60) == 0
     os.close(ours)

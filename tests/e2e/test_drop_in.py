@@ -14,7 +14,7 @@ import pytest
 from skyeval.workflows.demo.conversations import Conversation
 from skyeval.workflows.demo.processes import shopping
 from tests.support.judge import ScriptedJudge, verdicts
-from tests.support.oap import last_hour, pairs
+from tests.support.oap import Oap, last_hour, pairs
 from tests.support.segments import genai_segment, send_segments
 from tests.support.service import Service
 
@@ -84,6 +84,25 @@ async def test_the_python_agent_s_calls_are_judged_and_shown(oap, service, tmp_p
         return {pairs(span["tags"]).get("skyeval.judged.trace_id") for span in oap.spans_of("skyeval")}
 
     oap.eventually(lambda: judged() >= set(trace_ids))
+
+
+def test_results_wait_for_an_oap_that_is_down_and_for_a_restart(tmp_path):
+    token = {"SW_AUTHENTICATION": "s3cret"}
+    down = Oap(tmp_path, env=token)
+    with (
+        ScriptedJudge() as judge,
+        Service(tmp_path, judge, oap_address=down.address, relay=False, env=token) as service,
+    ):
+        send_segments(service.grpc, [genai_segment(trace_id="patient")], token="s3cret")
+        service.wait_for_records(4)
+        service.kill()
+        service.start()
+        with down as oap:
+            oap.eventually(lambda: len(oap.logs("patient")) == 4)
+            scores = oap.eventually(
+                lambda: oap.metric("gen_ai_model_evaluation_score_ppm", "openai", "gpt-4o")
+            )
+    assert scores["Relevance",] == [800_000]
 
 
 def service_instance(oap, service):

@@ -132,11 +132,11 @@ async def test_a_span_gets_one_event_with_all_of_its_records(oap, reporters):
     )
     [event] = map(SpanAttachedEvent.FromString, oap.messages(SPAN_EVENTS))
     assert {tag.key: tag.value for tag in event.tags} == {
-        "Faithfulness": "0.8 (good, media_omitted): Matches the notes.",
+        "Faithfulness": "0.80 (good, media_omitted): Matches the notes.",
         "Done": "false (fail)",
         "Tone": "rude: Matches the notes.",
-        "Recall": "not applicable: No context.",
-        "Faithfulness [person]": "1",
+        "Recall": "n/a: No context.",
+        "Faithfulness [person]": "1.00",
     }
     assert [figure.value for figure in event.summary] == [800_000, 0, 1_000_000]
     assert (event.startTime.seconds, event.startTime.nanos // 10**6) == (1_700_000_000, 999)
