@@ -13,7 +13,6 @@ from skyeval.pipeline.flow import Pipeline
 from skyeval.reporters import JudgeTraces, build_reporters
 from skyeval.settings.environment import Settings
 from skyeval.store.database import open_database
-from skyeval.store.outbox import Follower
 from skyeval.workflows import scores
 
 
@@ -48,7 +47,7 @@ async def open_channel(settings: Settings) -> AsyncIterator[grpc.aio.Channel | N
 @asynccontextmanager
 async def open_pipeline(settings: Settings, channel: grpc.aio.Channel | None) -> AsyncIterator[Pipeline]:
     """It takes no jobs from the queue until its `run` is started."""
-    followers = {scores.CHANNEL: Follower(lambda _: True, scores.summarise, scores.retract)}
+    followers = {scores.CHANNEL: scores.FOLLOWER}
     traces = JudgeTraces(settings, channel)
     async with open_database(settings.database_url) as database, running(traces.run()):
         catalog = await Catalog.open(settings, database)

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from skyeval.cli.running import with_pipeline
 from skyeval.model import PPM, RecordQuery, Source, UserError
 from skyeval.moments import parse_moment
+
+if TYPE_CHECKING:
+    from skyeval.pipeline.flow import Pipeline
 
 
 class Moment(click.ParamType[int]):
@@ -46,13 +50,22 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
+def _with_stored_ids(query: RecordQuery) -> RecordQuery:
+    from skyeval.workflows.export import as_stored
+
+    async def masked(pipeline: "Pipeline") -> RecordQuery:
+        return as_stored(query, pipeline.catalog.masker.identity)
+
+    return with_pipeline(masked)
+
+
 def record_filters(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options, and hands them to the command as `query`."""
 
     @wraps(command)
     def with_query(**options: Any) -> None:
         query = RecordQuery(**{field: options.pop(field) for field in _OPTIONS})
-        command(query=query, **options)
+        command(query=_with_stored_ids(query) if query.session or query.user else query, **options)
 
     decorated: Callable[..., None] = with_query
     for field, (flag, details) in reversed(_OPTIONS.items()):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, Connection, delete, select
 
 from skyeval.model import Frozen, Kind
-from skyeval.store import outbox, queue
+from skyeval.store import early_feedback, outbox, queue
 from skyeval.store.schema import attempts, fragments, gatherings, jobs, memory, records, subjects
 from skyeval.store.sql import chunks
 
@@ -50,7 +50,8 @@ def match(connection: Connection, trace_id: str | None, session: str | None, use
         traces = list(
             connection.scalars(select(fragments.c.trace_id).where(fragments.c.trace_id == trace_id).limit(1))
         )
-    return Match(sorted(matched), traces)
+    awaited = early_feedback.traces_of(connection, column.name, value)
+    return Match(sorted(matched), sorted({*traces, *awaited}))
 
 
 def forget(connection: Connection, matched: Match) -> int:
@@ -64,6 +65,7 @@ def forget(connection: Connection, matched: Match) -> int:
         connection.execute(
             delete(gatherings).where(gatherings.c.kind == Kind.SESSION, gatherings.c.key.in_(sessions))
         )
+    early_feedback.forget(connection, matched.trace_ids)
     outbox.erase(connection, set(matched.subject_ids))
     return erase(connection, matched.subject_ids)
 

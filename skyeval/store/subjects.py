@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, select
 
-from skyeval.model import Call, Content, Frozen, Kind, Reason, SpanRef, Subject, TraceType
+from skyeval.model import API, Call, Content, Frozen, Kind, Reason, SpanRef, Subject, TraceType
 from skyeval.store.schema import contents, subjects
 from skyeval.store.sql import Upsert
 
@@ -146,5 +146,6 @@ def of_span(connection: Connection, trace_id: str, key: str) -> Stored | None:
 
 
 def of_session(connection: Connection, session: str, limit: int) -> list[Stored]:
-    """Its latest calls, oldest first."""
-    return find(connection, subjects.c.session_id == session, limit=limit, newest_first=True)[::-1]
+    """Its latest spans, oldest first. A conversation handed to the API may name the session, but is none."""
+    spans = subjects.c.session_id == session, ~subjects.c.trace_id.startswith(f"{API}-")
+    return find(connection, *spans, limit=limit, newest_first=True)[::-1]
