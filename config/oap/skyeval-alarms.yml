@@ -1,4 +1,6 @@
 # Add these to the `rules` of the OAP's alarm-settings.yml. They notify its default hooks.
+# The meter rules must be files named in SW_METER_ANALYZER_ACTIVE_FILES, or the OAP will not start.
+# Those from `skyeval install` load too late.
 # Scores are in parts per million: 600000 is 0.6. Periods are in minutes.
 rules:
   skyeval_service_low_score_rule:

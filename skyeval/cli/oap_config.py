@@ -47,6 +47,9 @@ def oap_config(oap_version: str, output: Path, as_json: bool) -> None:
     if rules.HEALTH_RULES not in rules.meter_rules(version):
         click.echo("skyeval's health meters need OAP 9.5 or later; /metrics has the same figures.")
     if rules.ALARM_FILE in files:
-        click.echo(f"For alarms, add the rules in {rules.ALARM_FILE} to the OAP's alarm-settings.yml.")
+        click.echo(
+            f"For alarms, add the rules in {rules.ALARM_FILE} to the OAP's alarm-settings.yml. The OAP then"
+            " starts only with the line above, even if you ran skyeval install."
+        )
     else:
         click.echo("The alarm rules need OAP 10.0 or later.")
