@@ -13,6 +13,8 @@ from skyeval import metrics
 from skyeval.api.access import guard
 from skyeval.api.console import add_console
 from skyeval.api.graphql.routes import add_graphql
+from skyeval.api.rpc.service import EvaluationService
+from skyeval.app.assembly import running
 from skyeval.model import Record, RecordQuery, UserError
 from skyeval.pipeline.flow import Pipeline
 from skyeval.ports import Sink
@@ -30,8 +32,10 @@ async def listening(
     settings: Settings, channel: grpc.aio.Channel | None, sink: Sink | None, pipeline: Pipeline | None
 ) -> AsyncIterator[None]:
     """With no pipeline they only relay. gRPC starts first, so that /readyz speaks for both."""
+    api = EvaluationService(settings, pipeline)
     async with (
-        grpc_listener(settings, sink, channel) as grpc_port,
+        running(api.run()),
+        grpc_listener(settings, sink, channel, [api]) as grpc_port,
         _http_listener(settings, _http_app(settings, channel, sink, pipeline)) as http_port,
     ):
         log.info(

@@ -1,0 +1,1 @@
+"""EvaluationService: skyeval's own gRPC API, on the listener that agents use."""

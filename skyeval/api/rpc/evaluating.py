@@ -1,0 +1,99 @@
+"""Evaluate and EvaluateStream. What waits for the judge is bounded in number and in bytes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from grpc import StatusCode
+
+from skyeval.api.rpc.errors import Refused, status_of
+from skyeval.api.rpc.replies import add_records
+from skyeval.api.rpc.requests import MAX_REQUEST_BYTES, content_of, parsed
+from skyeval.pipeline.flow import Pipeline
+from skyeval.protocol import evaluation_pb2 as pb
+from skyeval.workflows.on_demand import OnDemand, new_subject
+
+SLOT_BYTES = 2**14  # a request takes a slot for each of these that it has begun
+WINDOW_SLOTS = 512  # of one stream
+MAX_STREAMS = 32
+UNARY_SLOTS = 2048
+
+
+def _slots(size: int) -> int:
+    return 1 + min(size, MAX_REQUEST_BYTES) // SLOT_BYTES
+
+
+class Evaluating:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._on_demand = OnDemand(pipeline)
+        self._streams = 0
+        self._unary_slots = 0
+
+    async def evaluate(self, request: pb.EvaluateRequest) -> pb.EvaluateResponse:
+        slots = _slots(request.ByteSize())
+        if self._unary_slots + slots > UNARY_SLOTS:
+            message = "too many conversations are waiting for the judge: try later, or use EvaluateStream"
+            raise Refused(StatusCode.RESOURCE_EXHAUSTED, message)
+        self._unary_slots += slots
+        try:
+            reply = pb.EvaluateResponse()
+            await self._fill(reply, request, patient=False)
+            return reply
+        finally:
+            self._unary_slots -= slots
+
+    async def stream(self, requests: AsyncIterator[bytes], write: Callable[[bytes], Awaitable[None]]) -> None:
+        """A slot is freed once its reply is written, so a caller who does not read stops being read."""
+        if self._streams >= MAX_STREAMS:
+            raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"{MAX_STREAMS} streams are open: share one")
+        window = asyncio.Semaphore(WINDOW_SLOTS)
+        replies: asyncio.Queue[tuple[bytes, int] | None] = asyncio.Queue()
+
+        async def answer(raw: bytes, index: int, slots: int) -> None:
+            reply = pb.EvaluateResponse(index=index % 2**32)
+            try:
+                await self._fill(reply, parsed(pb.EvaluateRequest, raw), patient=True)
+            except Exception as error:
+                code, reply.error.message = status_of(error)
+                reply.error.code = code.value[0]
+            replies.put_nowait((reply.SerializeToString(), slots))
+
+        async def read() -> None:
+            try:
+                async with asyncio.TaskGroup() as answering:
+                    index = 0
+                    async for raw in requests:
+                        for _ in range(slots := _slots(len(raw))):
+                            await window.acquire()
+                        answering.create_task(answer(raw, index, slots))
+                        index += 1
+            finally:
+                replies.put_nowait(None)
+
+        self._streams += 1
+        reading = asyncio.create_task(read())
+        try:
+            while ready := await replies.get():
+                await write(ready[0])
+                for _ in range(ready[1]):
+                    window.release()
+            await reading
+        finally:
+            self._streams -= 1
+            reading.cancel()
+
+    async def _fill(self, reply: pb.EvaluateResponse, request: pb.EvaluateRequest, patient: bool) -> None:
+        reply.id = request.id
+        subject = new_subject(
+            request.service,
+            request.provider,
+            model=request.model,
+            session=request.session,
+            user=request.user,
+            prompt_version=request.prompt_version,
+        )
+        evaluated = await self._on_demand.evaluate(
+            subject, content_of(request), request.evaluators, fresh=request.fresh, patient=patient
+        )
+        add_records(reply, evaluated.records)
+        if evaluated.failures:
+            reply.failures.update(evaluated.failures)

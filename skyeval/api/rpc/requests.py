@@ -1,0 +1,149 @@
+"""From the API's messages to the model, within the limits that docs/api.md states."""
+
+import re
+from collections.abc import Iterable
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError
+from google.protobuf.message import Message as ProtoMessage
+from grpc import StatusCode
+
+from skyeval.api.rpc.errors import Refused
+from skyeval.model import (
+    Content,
+    Evidence,
+    Mark,
+    Message,
+    Part,
+    RecordQuery,
+    Source,
+    SpanRef,
+    Text,
+    ToolCall,
+    ToolResult,
+    TraceType,
+    UserError,
+    ValueType,
+)
+from skyeval.pipeline.scoring import to_ppm
+from skyeval.protocol import evaluation_pb2 as pb
+from skyeval.receivers.dialects.text import MAX_NAME, clean, name_of, without_base64
+from skyeval.receivers.limits import MAX_ATTRIBUTES
+
+M = TypeVar("M", bound=ProtoMessage)
+
+MAX_REQUEST_BYTES = 2**20
+MAX_PARTS = 2000  # messages, tool calls, documents and tools together
+MAX_EVALUATORS = 64
+
+_ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"developer": "system"}
+_NAME_FILTERS = (
+    *("service", "provider", "model", "task", "level", "trace_id", "segment_id", "span_id", "session"),
+    *("user", "prompt_version", "judge_model", "evaluator_version", "run"),
+)
+
+
+def parsed(kind: type[M], raw: bytes) -> M:
+    if len(raw) > MAX_REQUEST_BYTES:
+        raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"a request may have {MAX_REQUEST_BYTES // 2**20} MiB")
+    try:
+        return kind.FromString(raw)
+    except DecodeError:
+        raise UserError(f"this is not a valid {kind.__name__}: is its text UTF-8?") from None
+
+
+def content_of(request: pb.EvaluateRequest) -> Content:
+    _check_counts(request)
+    marks: set[Mark] = set()
+
+    def text(sent: str) -> str:
+        whole = clean(sent)
+        if (kept := without_base64(whole)) != whole:
+            marks.add(Mark.MEDIA_OMITTED)
+        return kept
+
+    def parts(words: str, calls: Iterable[pb.ToolCall]) -> tuple[Part, ...]:
+        made = [ToolCall(name_of(call.name), text(call.arguments), name_of(call.id)) for call in calls]
+        return (Text(text(words)), *made) if words or not made else tuple(made)
+
+    given = []
+    for index, turn in enumerate(request.messages):
+        if not (role := _ROLES.get(turn.role.lower())):
+            raise UserError(f"messages[{index}].role: write one of {', '.join(_ROLES)}")
+        if role == "tool":
+            given.append(Message(role, (ToolResult(text(turn.content), id=name_of(turn.tool_call_id)),)))
+        else:
+            given.append(Message(role, parts(turn.content, turn.tool_calls)))
+    if question := request.question:
+        given.append(Message("user", (Text(text(question)),)))
+    if not any(message.text.strip() for message in given):
+        raise UserError("give a question, or messages that hold one")
+    if not request.HasField("answer") and not request.tool_calls:
+        raise UserError("give the answer to judge, or its tool_calls")
+    return Content(
+        tuple(given),
+        (Message("assistant", parts(request.answer, request.tool_calls)),),
+        tuple([Evidence("", text(document)) for document in request.context]),
+        tuple(map(clean, request.tools)),
+        text(request.expected) if request.expected else None,
+        name_of(request.finish_reason),
+        {name_of(name): text(value) for name, value in request.attributes.items()},
+        frozenset(marks),
+    )
+
+
+def _check_counts(request: pb.EvaluateRequest) -> None:
+    count = len(request.messages) + len(request.tool_calls) + len(request.context) + len(request.tools)
+    if count > MAX_PARTS or count + sum([len(turn.tool_calls) for turn in request.messages]) > MAX_PARTS:
+        limit = f"{MAX_PARTS:,} messages, tool calls, documents and tools"
+    elif len(request.attributes) > MAX_ATTRIBUTES:
+        limit = f"{MAX_ATTRIBUTES} attributes"
+    elif len(request.evaluators) > MAX_EVALUATORS:
+        limit = f"{MAX_EVALUATORS} evaluators"
+    else:
+        return
+    raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"a request may have {limit}")
+
+
+def ref_of(given: pb.TraceRef) -> SpanRef:
+    """Spelt as the receivers spell it, since an id that can never match would wait in vain."""
+    trace_id, segment_id, span_id = (one.strip() for one in (given.trace_id, given.segment_id, given.span_id))
+    if not all(len(one) <= MAX_NAME and one.isprintable() for one in (trace_id, segment_id, span_id)):
+        raise UserError(f"trace_ref: an id is one line of up to {MAX_NAME} characters")
+    if trace_id and segment_id and given.HasField("span_index") and given.span_index >= 0 and not span_id:
+        return SpanRef(TraceType.SKYWALKING_NATIVE, trace_id, segment_id, given.span_index)
+    if not trace_id or not span_id or segment_id or given.type == pb.SKYWALKING_NATIVE:
+        raise UserError(
+            "trace_ref: give trace_id, with segment_id and span_index for a span of a SkyWalking agent,"
+            " or with span_id for an OpenTelemetry or Zipkin span"
+        )
+    if not re.fullmatch("[0-9a-fA-F]{1,16}", span_id) or not span_id.strip("0"):
+        raise UserError("trace_ref.span_id: write it as 16 hex digits, not all zero")
+    if re.fullmatch("[0-9a-fA-F]{1,32}", trace_id):  # Zipkin's may come without their leading zeros
+        trace_id = trace_id.lower().zfill(16 if len(trace_id) <= 16 else 32)
+    if given.type == pb.ZIPKIN:
+        return SpanRef(TraceType.ZIPKIN, trace_id.removeprefix("0" * 16), span_id=span_id.lower().zfill(16))
+    return SpanRef(TraceType.OTLP, trace_id, span_id=span_id.lower().zfill(16))
+
+
+def source_of(name: str, *allowed: Source) -> Source:
+    if name.lower() not in allowed:
+        raise UserError(f"source: write one of {', '.join(allowed)}")
+    return Source(name.lower())
+
+
+def query_of(wanted: pb.RecordFilter) -> RecordQuery:
+    fields = {field.name: value for field, value in wanted.ListFields()}
+    for bound in ("min", "max"):
+        if (score := fields.pop(f"{bound}_score", None)) is not None:
+            if not 0 <= score <= 1:
+                raise UserError(f"filter.{bound}_score: scores run from 0 to 1")
+            fields[f"{bound}_ppm"] = to_ppm(score)
+    fields |= {name: clean(fields[name]) for name in _NAME_FILTERS if name in fields}
+    if wanted.source:
+        fields["source"] = source_of(wanted.source, *Source)
+    if wanted.value_type:
+        if wanted.value_type not in pb.ValueType.values():
+            raise UserError(f"filter.value_type: write one of {', '.join(ValueType)}")
+        fields["value_type"] = ValueType(pb.ValueType.Name(wanted.value_type))
+    return RecordQuery(fields.pop("start_time", None), fields.pop("end_time", None), **fields)

@@ -1,0 +1,125 @@
+"""Judges a conversation that was handed in, while its sender waits."""
+
+import dataclasses
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from skyeval.model import API, Call, Content, Job, SpanRef, Subject, TraceType, UserError
+from skyeval.pipeline.evaluation import Evaluated
+from skyeval.pipeline.flow import Pipeline
+from skyeval.receivers.dialects.text import name_of
+from skyeval.rules.rulebook import Rulebook
+from skyeval.settings.config import Config, unmapped
+from skyeval.settings.rules import Rule
+from skyeval.store.sql import now_ms
+
+TRACE_PREFIX = "api-"
+RETRY_SECONDS = 10
+PATIENT_SECONDS = 60
+
+
+class NothingToRun(UserError):
+    pass
+
+
+class NoVerdict(UserError):
+    """Every evaluator failed. `causes` are of the form "error: detail"."""
+
+    def __init__(self, message: str, causes: Sequence[str]) -> None:
+        super().__init__(message)
+        self.causes = causes
+
+
+class _Choice(NamedTuple):
+    rulebook: Rulebook
+    variables: dict[str, str]  # those that attributes must fill, each with the evaluator that uses it
+
+
+def new_subject(service: str = "", provider: str = "", **names: str) -> Subject:
+    """`names` are fields of Subject."""
+    now = now_ms()
+    span_id = f"{random.getrandbits(64):016x}"
+    return Subject(
+        # The time comes first so that new rows land together in the store's index.
+        SpanRef(TraceType.OTLP, f"{TRACE_PREFIX}{now:012x}{span_id}", span_id=span_id),
+        name_of(service) or API,
+        now,
+        start_ms=now,
+        provider=name_of(provider) or "unknown",
+        operation="chat",
+        **{field: name_of(name) for field, name in names.items()},  # type: ignore[arg-type]
+    )
+
+
+class OnDemand:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._config = pipeline.catalog.config
+        self._choices: LRUCache[tuple[str, ...], _Choice] = LRUCache(64)
+
+    async def evaluate(
+        self,
+        subject: Subject,
+        content: Content,
+        evaluators: Sequence[str] = (),
+        *,
+        fresh: bool = False,
+        patient: bool = False,
+    ) -> Evaluated:
+        """With no evaluators named, the rules choose. If `patient`, a judge's pause is waited out."""
+        call = self._pipeline.catalog.masker.mask(Call(subject, content))
+        jobs = self._jobs(call, tuple(evaluators))
+        evaluated = await self._pipeline.evaluation.now(
+            call, jobs, patience_seconds=self._patience(jobs, patient), fresh=fresh
+        )
+        if not evaluated.records:
+            causes = list(dict.fromkeys(evaluated.failures.values()))
+            said = " ".join([f"No verdict ({'; '.join(causes)}).", *self.problems(jobs)])
+            raise NoVerdict(said, causes)
+        return evaluated
+
+    def problems(self, jobs: Sequence[Job]) -> list[str]:
+        graders = self._pipeline.lanes.graders
+        found = (graders[job.lane].problem for job in jobs if job.lane in graders)
+        # What a paused judge says of the queue is not true of a call that never stood in it.
+        return [problem.replace(" Its work is kept.", "") for problem in dict.fromkeys(found) if problem]
+
+    def _patience(self, jobs: Sequence[Job], patient: bool) -> float:
+        if not self.problems(jobs):
+            return PATIENT_SECONDS if patient else RETRY_SECONDS
+        judges = self._config.all_judges
+        unconfigured = any(job.lane in judges and judges[job.lane].missing for job in jobs)
+        return PATIENT_SECONDS if patient and not unconfigured else 0
+
+    def _jobs(self, call: Call, names: tuple[str, ...]) -> tuple[Job, ...]:
+        catalog = self._pipeline.catalog
+        if catalog.config is not self._config:
+            self._config = catalog.config
+            self._choices.clear()
+        if (choice := self._choices.get(names)) is None:
+            config, variables = _naming(self._config, names) if names else (_unsampled(self._config), {})
+            choice = self._choices[names] = _Choice(Rulebook(config, 1.0, catalog.masker.identity), variables)
+        for variable, user in choice.variables.items():
+            if variable not in call.content.attributes:
+                raise UserError(f"{user} uses {{{{{variable}}}}}: give an attribute named {variable}")
+        if jobs := choice.rulebook.plan(call, API).jobs:
+            return jobs
+        raise NothingToRun("No task or rule applies to this conversation: name the evaluators to run.")
+
+
+def _unsampled(config: Config) -> Config:
+    whole = {"sample_rate": 1.0}
+    rules = {name: rule.model_copy(update=whole) for name, rule in config.rules.items() if rule.sample_rate}
+    return dataclasses.replace(config, rules=rules)
+
+
+def _naming(config: Config, names: tuple[str, ...]) -> tuple[Config, dict[str, str]]:
+    """The configuration with one rule that runs these, even if they are switched off for live traffic."""
+    config = dataclasses.replace(config, switched_off=frozenset())
+    evaluators = config.with_parts(names)
+    rule = Rule.model_validate({"name": API, "evaluators": names})
+    variables = {variable: one.name for one in evaluators for variable in unmapped(one, rule)}
+    return dataclasses.replace(config, rules={API: rule}), variables
