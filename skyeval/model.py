@@ -7,6 +7,7 @@ field that was released is never renamed.
 import hashlib
 from collections.abc import Iterator
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -261,13 +262,17 @@ class Evaluator(Frozen, frozen=True, dict=True):
     def lane(self) -> str:
         return CHECKS if self.check or self.weights else self.judge
 
-    @property
+    @cached_property
     def version(self) -> str:
-        """A hash of everything that defines the evaluator."""
-        if "_version" not in self.__dict__:
-            encoded = msgspec.json.encode(self, order="sorted")
-            self.__dict__["_version"] = hashlib.sha256(encoded).hexdigest()[:12]
-        return str(self.__dict__["_version"])
+        """A hash of everything that defines the evaluator. A field at its default does not enter it."""
+        plain = msgspec.convert(msgspec.to_builtins(self), Evaluator)  # 1 and 1.0 are the same scale
+        blank = Evaluator("", ValueType.SCORE)
+        given = {
+            name: value
+            for name, value in msgspec.structs.asdict(plain).items()
+            if name == "value_type" or value != getattr(blank, name)
+        }
+        return hashlib.sha256(msgspec.json.encode(given, order="sorted")).hexdigest()[:12]
 
 
 class Job(Frozen, frozen=True):
