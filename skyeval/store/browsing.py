@@ -1,17 +1,25 @@
 """What the console reads besides records and scores. The database does the summing."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select
 
 from skyeval.model import Subject
 from skyeval.store import subjects
-from skyeval.store.schema import attempts, jobs, series, tallies, unscored
+from skyeval.store.fetching import AtOnce
+from skyeval.store.schema import attempts, contents, jobs, series, tallies, unscored
 from skyeval.store.schema import subjects as subject_table
 from skyeval.store.tallies import Tally
 
 _SUM = func.sum(tallies.c.value)
 _SINCE = (tallies.c.name == bindparam("name")) & (tallies.c.at_ms >= bindparam("since"))
+_BY_SERVICE = AtOnce(select(tallies.c.service, _SUM).where(_SINCE).group_by(tallies.c.service))
+_SHORT_CONTENTS = AtOnce(
+    select(contents).where(
+        contents.c.subject_id.in_(bindparam("ids", expanding=True)), func.length(contents.c.content) < 2**18
+    )
+)
 
 
 class JudgeCall(NamedTuple):
@@ -35,21 +43,26 @@ class Unevaluated(NamedTuple):
 def names_in_use(connection: Connection, column: str, most: int = 300) -> list[str]:
     """The values that records have in a column of `series`."""
     name = series.c[column]
-    return list(
-        connection.scalars(select(name).distinct().where(name != "").order_by(name).limit(most)).all()
-    )
+    query = select(name).distinct().where(name != "").order_by(name).limit(most)
+    return [value for (value,) in AtOnce(query)(connection)]
+
+
+def questions(connection: Connection, subject_ids: Collection[int]) -> dict[int, str]:
+    """Of the calls whose text is still kept, and short enough to read fifty at a time."""
+    found = _SHORT_CONTENTS(connection, {"ids": list(subject_ids)})
+    return {at: subjects.decode_content(content).question for at, content in found}
 
 
 def by_service(connection: Connection, name: Tally, since_ms: int) -> dict[str, float]:
-    query = select(tallies.c.service, _SUM).where(_SINCE).group_by(tallies.c.service)
-    return dict(connection.execute(query, {"name": name.value, "since": since_ms}).all())
+    found = _BY_SERVICE(connection, {"name": name.value, "since": since_ms})
+    return {service: float(total) for service, total in found}
 
 
 def latencies(connection: Connection, since_ms: int, step_ms: int) -> dict[tuple[int, int], int]:
     """Judge calls by the start of their step and the bound that they stayed under."""
     step = (tallies.c.at_ms - tallies.c.at_ms % step_ms).label("step")
     query = select(step, tallies.c.label, _SUM).where(_SINCE).group_by("step", tallies.c.label)
-    found = connection.execute(query, {"name": Tally.LATENCY.value, "since": since_ms}).all()
+    found = AtOnce(query)(connection, {"name": Tally.LATENCY.value, "since": since_ms})
     return {(at_ms, int(bound)): int(count) for at_ms, bound, count in found}
 
 
@@ -69,11 +82,11 @@ def slowest(
         .where(attempts.c.id.in_(chosen))
         .order_by(attempts.c.latency_ms.desc())
     )
-    return [JudgeCall(*row) for row in connection.execute(query).all()]
+    return [JudgeCall(*row) for row in AtOnce(query)(connection)]
 
 
 def oldest_waiting_ms(connection: Connection) -> int | None:
-    return connection.scalar(select(jobs.c.created_ms).order_by(jobs.c.id).limit(1))
+    return connection.scalars(select(jobs.c.created_ms).order_by(jobs.c.id).limit(1)).first()
 
 
 def unevaluated(connection: Connection, reason: str, most: int) -> list[Unevaluated]:
@@ -88,9 +101,8 @@ def unevaluated(connection: Connection, reason: str, most: int) -> list[Unevalua
             skipped.order_by(subject_table.c.id.desc()),
             ended.where(unscored.c.reason == reason).order_by(unscored.c.id.desc()),
         ]
-    found = {
-        row.id: Unevaluated(row.id, subjects.subject_from(row), *filter(None, row[len(own) :]))
-        for query in queries
-        for row in connection.execute(query.limit(most)).all()
-    }
+    found: dict[int, Unevaluated] = {}
+    for row in (row for query in queries for row in AtOnce(query.limit(most))(connection)):
+        at, *detail = row[len(subjects.COLUMNS) :]
+        found[at] = Unevaluated(at, subjects.subject_from(row), *filter(None, detail))
     return [found[at] for at in sorted(found, reverse=True)[:most]]

@@ -5,14 +5,15 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, false, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, false, func, select
 
 from skyeval.model import BACKFILL, LIVE, Mark, Record, RecordQuery, Source, ValueType
 from skyeval.record_json import MAX_NAME_LENGTH
 from skyeval.store import subjects
+from skyeval.store.fetching import AtOnce
 from skyeval.store.schema import records, series
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import Upsert, digest
+from skyeval.store.sql import Upsert, chunks, digest
 
 FEW_SUBJECTS = 2000
 FEW_RECORDS = 20_000  # these sort in a few milliseconds
@@ -98,7 +99,7 @@ _WHOLE = (
     .join_from(records, subject_table)
     .join(series, series.c.id == records.c.series_id)
 )
-_BY_IDS = _WHOLE.where(records.c.id.in_(bindparam("ids", expanding=True)))
+_BY_IDS = AtOnce(_WHOLE.where(records.c.id.in_(bindparam("ids", expanding=True))))
 
 
 @lru_cache(maxsize=256)
@@ -106,7 +107,7 @@ def _marks(text: str) -> frozenset[Mark]:
     return frozenset(map(Mark, text.split()))
 
 
-def _record(row: Row[Any]) -> Record:
+def _record(row: Sequence[Any]) -> Record:
     task, value_type, version, source, run, judge_model, ppm, text, reason, level, *rest = row[
         len(subjects.COLUMNS) :
     ]
@@ -202,13 +203,19 @@ def _matching_ids(connection: Connection, query: RecordQuery) -> Select[Any]:
     )
 
 
+def _by_ids(connection: Connection, ids: Sequence[int]) -> list[Record]:
+    """Less any that were erased meanwhile."""
+    rows = {row[-1]: row for row in _BY_IDS(connection, {"ids": ids})}
+    return [_record(rows[at]) for at in ids if at in rows]
+
+
 def stream(connection: Connection, query: RecordQuery) -> Iterator[Record]:
     """Any number of records, in flat memory."""
     found = connection.execute(_matching_ids(connection, query), execution_options={"yield_per": 500})
     for ids in found.scalars().partitions():
-        rows = {row[-1]: row for row in connection.execute(_BY_IDS, {"ids": ids}).all()}
-        yield from (_record(rows[at]) for at in ids if at in rows)
+        yield from _by_ids(connection, ids)
 
 
 def find(connection: Connection, query: RecordQuery) -> list[Record]:
-    return list(stream(connection, query))
+    ids = [at for (at,) in AtOnce(_matching_ids(connection, query))(connection)]
+    return [record for some in chunks(ids) for record in _by_ids(connection, some)]

@@ -29,7 +29,9 @@ AGENT_TURNS = [
     },
     {
         "role": "tool",
-        "parts": [{"type": "tool_call_response", "id": "c1", "response": '{"位置":"杭州中转站","预计":"周五"}'}],
+        "parts": [
+            {"type": "tool_call_response", "id": "c1", "response": '{"位置":"杭州中转站","预计":"周五"}'}
+        ],
     },
 ]
 
@@ -38,15 +40,23 @@ def reply(request):
     if "unreadable" in request.transcript:
         return "I would rather not say."
     if "A-1042" in request.transcript:
-        return verdicts(request, Faithfulness=0.2).replace("Matches the notes.", "工具显示周五送达，回答却说明天。", 1)
+        return verdicts(request, Faithfulness=0.2).replace(
+            "Matches the notes.", "工具显示周五送达，回答却说明天。", 1
+        )
     return verdicts(request).replace("Matches the notes.", "<b>Bold</b> & fine.")
 
 
 def segments():
     turns = {"gen_ai.input.messages": json.dumps(AGENT_TURNS, ensure_ascii=False)}
-    cut = {"gen_ai.output.messages": messages("assistant", "The warranty covers the frame and the motor for")[:-9]}
+    cut = {
+        "gen_ai.output.messages": messages("assistant", "The warranty covers the frame and the motor for")[
+            :-9
+        ]
+    }
     return [
-        genai_segment("", "订单在杭州中转站，明天就能送到。", tags=turns, service="客服助手", trace_id="agent"),
+        genai_segment(
+            "", "订单在杭州中转站，明天就能送到。", tags=turns, service="客服助手", trace_id="agent"
+        ),
         genai_segment("再查一下运费。", "运费是 8 元。", service="客服助手", trace_id="agent"),
         genai_segment(MARKUP, MARKUP + "x" * 300, service="<i>shop</i>", trace_id="markup"),
         genai_segment("What does the warranty cover?", tags=cut, service="support-bot", trace_id="cut"),
@@ -128,7 +138,9 @@ def test_every_page_fits_its_window_and_follows_the_theme(page, service, tmp_pat
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": width, "height": 900})
     page.goto("/")
-    listed = page.locator("header nav a").evaluate_all("links => links.map(link => [link.text, link.pathname])")
+    listed = page.locator("header nav a").evaluate_all(
+        "links => links.map(link => [link.text, link.pathname])"
+    )
     for name, path in ({name.lower(): path for name, path in listed} | pages_of(service)).items():
         assert page.goto(path).status == 200, path
         page.screenshot(path=tmp_path / f"{name}.png")
@@ -167,7 +179,9 @@ def test_a_trace_id_leads_to_the_conversation_its_verdicts_and_the_judges_exchan
     page.locator("tr", has_text="回答却说明天").get_by_role("link").click()
     expect(page.locator(".conversation")).to_contain_text("track_order")
     expect(page.locator(".message.answer")).to_contain_text("明天就能送到")
-    expect(page.locator("article", has=page.get_by_role("heading", name="Faithfulness"))).to_contain_text("0.20")
+    expect(page.locator("article", has=page.get_by_role("heading", name="Faithfulness"))).to_contain_text(
+        "0.20"
+    )
     page.get_by_text("Prompt", exact=True).click()
     expect(page.locator("#judge pre", has_text="A-1042")).to_be_visible()
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import yaml
@@ -102,7 +101,7 @@ class _Pages:
 
     async def _render(self, request: web.Request, template: str, **context: Any) -> web.Response:
         catalog = pipeline_of(request).catalog
-        usual = {
+        usual: dict[str, Any] = {
             "kind": self.kind,
             "path": self.path,
             "listed": catalog.listed(self.kind),
@@ -118,7 +117,7 @@ class _Pages:
 
 def _definition(kind: Thing, form: Mapping[str, str]) -> Any:
     if "yaml" in form:
-        return _from_yaml(kind, form["yaml"])
+        return read_definition(kind, Path("YAML"), {}, form["yaml"].encode())
     keys: dict[str, Any] = {key: text for key in _FORM_KEYS[kind] if (text := form.get(key, "").strip())}
     if kind == "rule":
         keys["evaluators"] = [key.removeprefix(_TICKED) for key in form if key.startswith(_TICKED)]
@@ -129,20 +128,8 @@ def _definition(kind: Thing, form: Mapping[str, str]) -> Any:
     return keys
 
 
-def _from_yaml(kind: Thing, text: str) -> Any:
-    with NamedTemporaryFile(buffering=0) as file:
-        file.write(text.encode())
-        try:
-            return read_definition(kind, Path(file.name), {})
-        except UserError as error:
-            raise UserError(
-                str(error).replace(f"{file.name}:", "Line ").replace(file.name, "The YAML")
-            ) from None
-
-
 def _as_yaml(definition: dict[str, Any]) -> str:
-    given = {key: value for key, value in definition.items() if value not in ("", {})}
-    return yaml.safe_dump(given, sort_keys=False, allow_unicode=True, width=100)
+    return yaml.safe_dump(definition, sort_keys=False, allow_unicode=True, width=100)
 
 
 evaluator_routes = _Pages("evaluator").routes

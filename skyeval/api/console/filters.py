@@ -57,7 +57,6 @@ def _ppm(fields: Fields, name: str) -> int | None:
 
 def record_query(fields: Fields) -> RecordQuery:
     order = chosen(fields, "order", ORDERS)
-    by_score = order in ("worst", "best")
     low, high = _ppm(fields, "min_score"), _ppm(fields, "max_score")
     if low is not None and high is not None and low > high:
         raise UserError("min score: it is above max score, so nothing can match")
@@ -66,9 +65,10 @@ def record_query(fields: Fields) -> RecordQuery:
     return RecordQuery(
         *times(fields),
         source=Source(chosen(fields, "source", list(Source))) if fields.get("source") else None,
-        min_ppm=0 if by_score and low is None else low,  # what has no score is neither worst nor best
+        min_ppm=low,
         max_ppm=high,
-        by_score=by_score,
+        traffic_only=bool(fields.get("traffic")),
+        by_score=order in ("worst", "best"),
         ascending=order in ("oldest", "worst"),
         **exact,
     )

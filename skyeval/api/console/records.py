@@ -10,8 +10,8 @@ from skyeval.api.console import filters
 from skyeval.api.console.pages import NotFound, pipeline_of, render
 from skyeval.model import RecordQuery, Source, UserError
 from skyeval.pipeline.catalog import Catalog
+from skyeval.rules.checks import UNMASKED_NOTE
 from skyeval.store import browsing, records, subjects
-from skyeval.store.schema import subjects as subject_table
 from skyeval.store.sql import now_ms
 from skyeval.workflows.explain import explain_subject, explain_trace, why
 
@@ -21,7 +21,6 @@ PAGE_SIZE = 50
 MAX_PAGE = 200
 _LISTED = ("service", "model", "task", "provider", "judge_model", "run")
 _MOST_SIBLINGS = 30
-UNMASKED_NOTE = "skyeval.unmasked."  # what the masker leaves for the checks
 
 
 @routes.get("/console/records")
@@ -61,11 +60,10 @@ def _as_stored(query: RecordQuery, catalog: Catalog) -> RecordQuery:
 
 def _read_page(connection: Connection, query: RecordQuery | None) -> dict[str, Any]:
     found = records.find(connection, query) if query else []
-    calls = subjects.find(connection, subject_table.c.id.in_({record.subject_id for record in found}))
     return {
         "records": found[:PAGE_SIZE],
         "more": len(found) > PAGE_SIZE,
-        "questions": {call.id: call.content.question[:200] for call in calls if call.content},
+        "questions": browsing.questions(connection, {record.subject_id for record in found}),
         "names": {name: browsing.names_in_use(connection, name) for name in _LISTED},
     }
 
@@ -94,8 +92,8 @@ async def show_trace(request: web.Request) -> web.Response:
     calls = await pipeline_of(request).database.read(explain_trace, trace_id)
     if not calls:
         raise NotFound(
-            f"No LLM call of trace {trace_id} is in the store. It held none, never reached skyeval, or has been"
-            " erased. `skyeval doctor` shows what does arrive."
+            f"No LLM call of trace {trace_id} is in the store. It held none, never reached skyeval, or"
+            " has been erased. `skyeval doctor` shows what does arrive."
         )
     if len(calls) == 1:
         raise web.HTTPFound(f"/console/calls/{calls[0].stored.id}")
