@@ -18,10 +18,14 @@ def main():
         sending = agent.submit(send, service, segments)
         samples = [evaluated_at(service, start, second) for second in range(0, 16, 3)]
         sending.result()
-        memory = psutil.Process(service.process.pid).memory_info().rss
+        server = psutil.Process(service.process.pid)
+        memory, cpu = server.memory_info().rss, sum(server.cpu_times()[:2])
         rates = [rate_between(*pair) for pair in pairwise(samples)]
         print("Evaluations a second, over each 3 s:", ", ".join(f"{rate:.0f}" for rate in rates))
         print(f"Within 15 s: {max(rates):.0f} a second (target: 400)")
+        print(
+            f"The server had {cpu:.1f} s of CPU, for its start, {CALLS} arrivals and {samples[-1][0]} evaluations"
+        )
         print(f"Most calls at once: {judge.stats()['most_in_flight']}; memory: {memory / 2**20:.0f} MB")
 
 

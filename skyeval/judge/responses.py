@@ -51,7 +51,8 @@ _NO_CREDIT = re.compile(
     r"|credit balance is too low|exceeded_current_quota|budget_exceeded"
 )
 _TOO_LONG = re.compile(
-    r"context[_ ](length|size|window)|maximum model length|sequence length|max_model_len|range of input length"
+    r"context[_ ](length|size|window)|maximum model length|sequence length|max_model_len"
+    r"|range of input length"
     r"|(prompt|input|request|messages?)( is| are)?[_ ]too[_ ](long|large)"
     r"|input token count|string_above_max_length"
 )
