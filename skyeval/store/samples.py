@@ -1,0 +1,120 @@
+"""Random samples of judged calls, drawn once and then labelled in a fixed order."""
+
+from collections.abc import Sequence
+
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    delete,
+    insert,
+    select,
+    update,
+)
+
+from skyeval.model import PPM, Frozen
+from skyeval.store.schema import Id, contents, metadata, owned_by_subject, required
+from skyeval.store.sql import DAY_MS, chunks
+
+OPEN_MS = 7 * DAY_MS  # for this long a sample takes labels, and retention spares its calls
+
+samples = Table(
+    "samples",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("task", Text, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+    Column("frame", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,  # ids appear in links and files
+)
+
+draws = Table(
+    "draws",
+    metadata,
+    Column("sample_id", Id, ForeignKey("samples.id", ondelete="CASCADE"), primary_key=True),
+    owned_by_subject(primary_key=True),
+    *required(Double, "priority", "weight"),
+    Column("ppm", Integer),
+    Column("text", Text),
+    Column("seen", Boolean, nullable=False),
+    Index("draws_by_subject", "subject_id"),
+)
+
+
+class Frame(Frozen, frozen=True):
+    """The traffic that a sample stands for, as it was at the draw."""
+
+    evaluator_version: str
+    start_ms: int
+    end_ms: int
+    calls: int
+    where: dict[str, str] = {}
+    judged: dict[str, float] | None = None  # the fields of the judge's Estimate
+    next_priority: float = 0.0  # of the first call that was not drawn
+
+
+class Sample(Frozen, frozen=True):
+    id: int
+    task: str
+    created_ms: int
+    frame: Frame
+
+
+class Draw(Frozen, frozen=True):
+    subject_id: int
+    priority: float
+    weight: float
+    ppm: int | None  # the judge's verdict
+    text: str | None
+    seen: bool = False  # labelled or skipped
+
+    @property
+    def value(self) -> float | str:
+        return (self.text or "") if self.ppm is None else self.ppm / PPM
+
+
+def add(connection: Connection, task: str, created_ms: int, frame: Frame, drawn: Sequence[Draw]) -> int:
+    row = {"task": task, "created_ms": created_ms, "frame": msgspec.msgpack.encode(frame)}
+    sample_id: int = connection.execute(insert(samples).returning(samples.c.id), row).scalar_one()
+    for some in chunks(drawn):
+        kept = select(contents.c.subject_id).where(contents.c.subject_id.in_([d.subject_id for d in some]))
+        if still_here := set(connection.scalars(kept)):
+            rows = [msgspec.structs.asdict(one) for one in some if one.subject_id in still_here]
+            connection.execute(insert(draws).values(sample_id=sample_id), rows)
+    return sample_id
+
+
+def find(connection: Connection, task: str | None = None, sample_id: int | None = None) -> list[Sample]:
+    """Newest first."""
+    query = select(samples).order_by(samples.c.id.desc())
+    query = query if task is None else query.where(samples.c.task == task)
+    query = query if sample_id is None else query.where(samples.c.id == sample_id)
+    return [
+        Sample(at, task, created_ms, msgspec.msgpack.decode(frame, type=Frame))
+        for at, task, created_ms, frame in connection.execute(query)
+    ]
+
+
+def draws_of(connection: Connection, sample_id: int) -> list[Draw]:
+    """In the order in which they are labelled."""
+    query = select(*draws.c[Draw.__struct_fields__]).where(draws.c.sample_id == sample_id)
+    return [Draw(*row) for row in connection.execute(query.order_by(draws.c.priority.desc()))]
+
+
+def mark_seen(connection: Connection, sample_id: int, subject_id: int) -> bool:
+    """False if the sample does not hold the call."""
+    same = draws.c.sample_id == sample_id, draws.c.subject_id == subject_id
+    return bool(connection.execute(update(draws).where(*same).values(seen=True)).rowcount)
+
+
+def remove(connection: Connection, sample_id: int) -> None:
+    connection.execute(delete(samples).where(samples.c.id == sample_id))
