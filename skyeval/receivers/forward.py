@@ -9,13 +9,10 @@ from skyeval.oap.http import OapPort
 from skyeval.receivers.relay import OAP_TIMEOUT_SECONDS, TOKEN_KEY
 
 
-async def forward(
-    oap: OapPort, path: str, body: bytes, content_type: str | None, token: str, accept: str | None = None
-) -> web.Response:
+async def forward(oap: OapPort, path: str, body: bytes, content_type: str | None, token: str) -> web.Response:
     """The OAP's answer, or 503 if it gives none. Its URL may already end in `path`."""
     given = {
         "Content-Type": content_type,
-        "Accept": accept,
         TOKEN_KEY: token,
         "Authorization": oap.credential,
     }

@@ -8,7 +8,7 @@ from skyeval.receivers.relay import Context
 
 _BATCH_BYTES = 2**20
 _BATCH_SEGMENTS = 2000
-_BATCH_SECONDS = 0.05
+_BATCH_SECONDS = 0.2  # most streams close sooner, and so cost one call and one commit
 
 
 class Inbox:

@@ -47,8 +47,8 @@ class AgentHttpReceiver:
             return web.Response(status=refusal.status, text=f"{refusal}\n")
         response = web.json_response({})
         if self._oap:
-            content_type, accept = request.headers.get("Content-Type"), request.headers.get("Accept")
-            response = await forward(self._oap, request.path, body, content_type, token, accept)
+            content_type = request.headers.get("Content-Type")
+            response = await forward(self._oap, request.path, body, content_type, token)
         if self._sink and response.status not in (401, 403):
             await hand_over(segments, self._sink.offer, "segments_http")
         return response

@@ -113,10 +113,8 @@ async def test_http_agents_and_stripped_conversations(oap, sink):
             "/v3/segments": [json_segment(trace_id="many")],
             "/v3/management/keepAlive": {"service": "shop", "serviceInstance": "shop-1"},
         }.items():
-            reply = await client.post(
-                str(server.make_url(path)), json=body, headers={"Accept": "application/json"}
-            )
-            assert reply.json() == {}
+            reply = await client.post(str(server.make_url(path)), json=body)
+            assert (reply.status_code, reply.content) == (200, b"")  # an OAP's reply is empty protobuf
     for trace_id in ("bare", "one", "many"):
         tags = await stored_tags(oap, trace_id)
         assert tags["gen_ai.response.model"] == "gpt-4o" and not [key for key in tags if "messages" in key]

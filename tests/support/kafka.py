@@ -8,6 +8,11 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import (
+    GroupCoordinatorNotAvailableError,
+    GroupLoadInProgressError,
+    NotCoordinatorForGroupError,
+)
 
 from tests.support.oap import free_ports
 
@@ -130,7 +135,10 @@ class Kafka:
 
     async def committed(self, group):
         """How many messages the group has committed, over all partitions."""
-        offsets = await self._admin(lambda admin: admin.list_consumer_group_offsets(group))
+        try:
+            offsets = await self._admin(lambda admin: admin.list_consumer_group_offsets(group))
+        except (GroupCoordinatorNotAvailableError, GroupLoadInProgressError, NotCoordinatorForGroupError):
+            return None  # the broker has only just started
         return sum(max(position.offset, 0) for position in offsets.values())
 
     async def produce(self, topic, values, **options):
