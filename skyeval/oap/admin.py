@@ -39,9 +39,13 @@ class OapAdmin(OapPort):
         super().__init__(settings, "oap_admin_url")
 
     async def meter_rules(self) -> dict[str, Rule]:
+        """The files need a call of their own: they drop out of the list soon after an OAP starts."""
+        params = {"catalog": METER_CATALOG, "withContent": "false"}
         try:
-            reply = await self.call("GET", "/runtime/rule/list", params={"catalog": METER_CATALOG})
-            rules = msgspec.convert(reply, _RuleList).rules
+            stored = msgspec.convert(await self.call("GET", "/runtime/rule/list", params=params), _RuleList)
+            files = msgspec.convert(
+                await self.call("GET", "/runtime/rule/bundled", params=params), list[Rule]
+            )
         except (OapError, msgspec.ValidationError) as error:
             if isinstance(error, OapError) and error.status not in (404, 405):
                 raise
@@ -50,7 +54,8 @@ class OapAdmin(OapPort):
                 f" check {self.variable}. An older OAP takes the files of `skyeval oap-config` instead",
                 404,
             ) from None
-        return {rule.name: rule for rule in rules if rule.is_on or rule.status == "INACTIVE"}
+        found = {file.name: Rule(file.name, "BUNDLED", file.content_hash, bundled=True) for file in files}
+        return found | {rule.name: rule for rule in stored.rules if rule.status in ("ACTIVE", "INACTIVE")}
 
     async def put_rule(self, name: str, text: str, force: bool = False) -> None:
         """Return once it is stored and running. A change that would erase a metric's data is refused."""

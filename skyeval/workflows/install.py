@@ -80,7 +80,7 @@ async def _rule(
         return Action.UPDATE if old else Action.ADD, ""
     if old is None:
         return Action.NONE, ""
-    if old.bundled or old.status == "BUNDLED":
+    if old.bundled:
         return Action.BLOCKED, "it is a file on the OAP: take it out of SW_METER_ANALYZER_ACTIVE_FILES"
     if not dry_run:
         await admin.delete_rule(name)

@@ -29,12 +29,12 @@ def dashboards() -> dict[str, Dashboard]:
 
 
 def with_widgets(template: object, dashboard: Dashboard, where: str) -> Json:
-    """A widget that the user has moved or resized keeps its place and size."""
+    """New ones go first, as they show only where they have data. Others keep their place and size."""
     result = _checked_copy(template, dashboard, where)
-    for widget in dashboard.widgets:
+    for widget in reversed(dashboard.widgets):
         places = list(_places(result, widget["id"]))
         if not places:
-            result["dashboards"].setdefault(dashboard.scope, []).append(deepcopy(widget))
+            result["dashboards"].setdefault(dashboard.scope, []).insert(0, deepcopy(widget))
         for siblings, old in places:
             if _is_ours(old):
                 siblings[siblings.index(old)] = widget | {key: old[key] for key in _LAYOUT if key in old}

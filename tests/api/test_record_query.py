@@ -16,7 +16,6 @@ from skyeval.model import BACKFILL, Source, SpanRef, TraceType, UserError, Value
 from skyeval.record_json import record_json
 from skyeval.settings.environment import Settings
 from skyeval.store import records
-from skyeval.store.database import open_database
 from tests.support.horizon import facets_request, listener, page_request, put_records
 from tests.support.oap_http import ScriptedOap
 from tests.support.samples import record, subject
@@ -48,12 +47,6 @@ RECORDS = [  # oldest first, each named by its reason
     record(reason="an experiment", subject=at(5), run="experiment/one"),
     record(reason="a label", subject=at(5), source=Source.PERSON),
 ]
-
-
-@pytest.fixture
-async def database(tmp_path):
-    async with open_database(f"sqlite:///{tmp_path / 'store.db'}") as opened:
-        yield opened
 
 
 @pytest.fixture

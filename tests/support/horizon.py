@@ -59,10 +59,11 @@ def charts_document(expressions, duration, provider="openai", model="gpt-4o", no
 
 
 @asynccontextmanager
-async def listener(settings, find, routes=()):
+async def listener(settings, find, routes=(), before=()):
     """A client of skyeval's HTTP listener. It binds loopback, whatever the settings say."""
     app = web.Application()
     guard(app, settings)
+    app.middlewares[:0] = before
     app.add_routes(routes)
     add_graphql(app, settings, find)
     server = TestServer(app)

@@ -67,9 +67,12 @@ class ScriptedOap:
     async def _rule(self, request):
         assert request.query["catalog"] == "meter-analyzer-config"
         name = request.query.get("name")
+        rows = [self._row(name) for name in self.rules]
         match request.method, request.match_info["action"]:
             case "GET", "list":
-                return web.json_response({"rules": [self._row(name) for name in self.rules]})
+                return web.json_response({"rules": [row for row in rows if not row["bundled"]]})
+            case "GET", "bundled":
+                return web.json_response([row for row in rows if row["bundled"]])
             case "POST", "addOrUpdate" if name in self.refusals:
                 return web.json_response({"applyStatus": self.refusals[name]}, status=409)
             case "POST", "addOrUpdate":

@@ -46,8 +46,8 @@ async def test_install_repeat_and_remove(oap):
 
     assert set(actions(await install(oap.url, "--json")).values()) == {"add"}
     assert {name: rule["content"] for name, rule in oap.rules.items()} == RULES
-    assert ids(oap.templates["GENERAL"]) == ["cpm", "skyeval_score", "skyeval_pass_rate"]
-    assert ids(oap.templates["VIRTUAL_GENAI"]) == ["cpm", "evaluation score"]
+    assert ids(oap.templates["GENERAL"]) == ["skyeval_score", "skyeval_pass_rate", "cpm"]
+    assert ids(oap.templates["VIRTUAL_GENAI"]) == ["evaluation score", "cpm"]
 
     oap.writes.clear()
     assert set(actions(await install(oap.url, "--json")).values()) == {"none"}
@@ -62,12 +62,12 @@ async def test_install_repeat_and_remove(oap):
 async def test_the_users_own_widgets_and_layout_are_kept(oap):
     await install(oap.url)
     listed = widgets(oap.templates["GENERAL"])
-    moved = listed.pop(1) | {"span": 12, "expressions": ["from_an_older_release"]}
-    copy = listed[1] | {"id": "skyeval_pass_rate_copy"}
+    moved = listed.pop(0) | {"span": 12, "expressions": ["from_an_older_release"]}
+    copy = listed[0] | {"id": "skyeval_pass_rate_copy"}
     listed += [{"id": "tabs", "type": "tab", "expressions": [], "tabs": [{"widgets": [moved]}]}, copy]
 
     assert actions(await install(oap.url, "--json"))["GENERAL"] == "update"
-    assert ids(oap.templates["GENERAL"]) == ["cpm", "skyeval_pass_rate", "tabs", copy["id"]]
+    assert ids(oap.templates["GENERAL"]) == ["skyeval_pass_rate", "cpm", "tabs", copy["id"]]
     in_tab = widgets(oap.templates["GENERAL"])[2]["tabs"][0]["widgets"]
     assert in_tab == [dashboards()["GENERAL"].widgets[0] | {"span": 12}]
 
@@ -161,7 +161,7 @@ async def test_a_template_saved_on_windows(layers, encoding):
     path = layers / "general.json"
     path.write_text(path.read_text(encoding="utf-8"), encoding=encoding, newline="\r\n")
     await install(None, "--horizon-templates", str(layers))
-    assert widgets(json.loads(path.read_text(encoding="utf-8")))[0]["title"] == "调用量"
+    assert widgets(json.loads(path.read_text(encoding="utf-8")))[-1]["title"] == "调用量"
 
 
 async def test_one_bad_template_changes_nothing(layers):

@@ -55,7 +55,7 @@ async def test_with_no_admin_port_its_records_give_it_away(oap, records):
 
 async def test_missing_rules_and_widgets(oap):
     del oap.rules["skyeval-caller"]
-    oap.templates["GENERAL"]["dashboards"]["service"].pop()
+    oap.templates["GENERAL"]["dashboards"]["service"].pop(0)
     found = await troubles(oap)
     assert (found["OAP rules"].detail, found["OAP rules"].fix) == (
         "missing: skyeval-caller",
