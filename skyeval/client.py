@@ -122,7 +122,9 @@ class Client:
             except Exception as error:  # gRPC would hide it, and drop the replies that were paid for
                 failures.append(error)
 
-        method = self._channel.stream_stream(_PATH + "EvaluateStream", None, pb.EvaluateResponse.FromString)
+        method: grpc.StreamStreamMultiCallable[bytes, pb.EvaluateResponse] = self._channel.stream_stream(
+            _PATH + "EvaluateStream", response_deserializer=pb.EvaluateResponse.FromString
+        )
         call = method(encoded(), metadata=self._metadata)
         try:
             yield from call
@@ -219,7 +221,9 @@ class Client:
         return self._call("ResetRule", pb.NameRequest(name=name), pb.ResetResponse)
 
     def _call(self, name: str, request: ProtoMessage, reply: type[M]) -> M:
-        method = self._channel.unary_unary(_PATH + name, None, reply.FromString)
+        method: grpc.UnaryUnaryMultiCallable[bytes, M] = self._channel.unary_unary(
+            _PATH + name, response_deserializer=reply.FromString
+        )
         try:
             return method(request.SerializeToString(), self._timeout, self._metadata)
         except grpc.RpcError as error:

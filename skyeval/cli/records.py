@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from skyeval.cli.catalog import with_catalog
 from skyeval.cli.filters import record_filters
 from skyeval.cli.output import json_option, local_time, print_table, printable
 from skyeval.cli.running import with_database
@@ -17,7 +16,6 @@ from skyeval.model import RecordQuery, UserError
 from skyeval.record_json import shown_value
 
 if TYPE_CHECKING:
-    from skyeval.pipeline.catalog import Catalog
     from skyeval.workflows.export import Export
 
 TABLE_ROWS = 20
@@ -55,19 +53,15 @@ def records(
     skyeval records --since 7d --conversation -o week.csv
     skyeval records --max-score 0.3 --dataset -o failures.jsonl
     """
-    from skyeval.workflows.export import Export, as_stored
-
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"Give --json or --format {form}, not both.")
     form = "json" if as_json else form or (_SUFFIXES.get(output.suffix.lower()) if output else None)
     if not form and output:
         raise click.UsageError("Give --format, or end the file's name in .csv, .jsonl or .json.")
 
-    async def masked(catalog: "Catalog") -> RecordQuery:
-        return as_stored(query, catalog.masker.identity)
-
-    query = with_catalog(masked) if query.session or query.user else query
     if form or conversation or dataset:
+        from skyeval.workflows.export import Export
+
         _export(Export(conversation, dataset), replace(query, limit=limit), form or "jsonl", output)
     else:
         _show(replace(query, limit=limit or TABLE_ROWS), all_wanted=limit is None)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import (
+    PPM,
     Content,
     Media,
     Message,
@@ -38,6 +39,10 @@ _BATCH = 200
 _OF_CALL = (
     *("evaluationTime", "serviceName", "providerName", "modelName", "traceRef", "scope"),
     *("endpoint", "session", "user", "promptVersion"),
+)
+_LEADING = (  # what fits on a spreadsheet's first screen
+    *("time", "serviceName", "modelName", "taskName", "score", "booleanValue", "stringValue"),
+    *("evaluationLevel", "reason", "input", "output", "traceId"),
 )
 _BLANK = Record(Subject(SpanRef(TraceType.OTLP, ""), "", 0), "", ValueType.SCORE)
 _encode = msgspec.json.Encoder().encode
@@ -81,6 +86,8 @@ class Export:
         line = io.StringIO()
         writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC)
         columns = list(_flat(self._row(_BLANK, None)))
+        if not self.dataset:
+            columns = list(dict.fromkeys([*(name for name in _LEADING if name in columns), *columns]))
         yield "\ufeff" + ",".join(columns) + "\r\n"  # without the mark, Excel does not read it as UTF-8
         for row in rows:
             cells = list(map(_cell, map(_flat(row).__getitem__, columns)))
@@ -174,13 +181,13 @@ def _messages(messages: tuple[Message, ...]) -> list[Row]:
 
 
 def _flat(row: Row) -> Row:
-    """A spreadsheet shows epoch milliseconds as 1.8E+12, so the time is given in words too."""
+    """People read neither epoch milliseconds nor parts per million, so `time` and `score` are added."""
     ref = row.pop("traceRef")
     ref["traceType"] = ref.pop("type")
     moment = datetime.fromtimestamp(row["evaluationTime"] / 1000, UTC).isoformat(timespec="milliseconds")
-    if "marks" in row:
+    if "taskName" in row:
         row["marks"] = " ".join(row["marks"])
-        return {"time": moment, **row, **ref}
+        row["score"] = row["scoreValue"] and row["scoreValue"] / PPM
     return {**row, **ref, "time": moment}
 
 

@@ -100,7 +100,7 @@ class OnDemand:
             self._config = catalog.config
             self._choices.clear()
         if (choice := self._choices.get(names)) is None:
-            config, variables = _naming(self._config, names) if names else (_unsampled(self._config), {})
+            config, variables = naming(self._config, names) if names else (_unsampled(self._config), {})
             choice = self._choices[names] = _Choice(Rulebook(config, 1.0, catalog.masker.identity), variables)
         for variable, user in choice.variables.items():
             if variable not in call.content.attributes:
@@ -116,7 +116,7 @@ def _unsampled(config: Config) -> Config:
     return dataclasses.replace(config, rules=rules)
 
 
-def _naming(config: Config, names: tuple[str, ...]) -> tuple[Config, dict[str, str]]:
+def naming(config: Config, names: tuple[str, ...]) -> tuple[Config, dict[str, str]]:
     """The configuration with one rule that runs these, even if they are switched off for live traffic."""
     config = dataclasses.replace(config, switched_off=frozenset())
     evaluators = config.with_parts(names)

@@ -17,9 +17,35 @@ WINDOW_SLOTS = 512  # of one stream
 MAX_STREAMS = 32
 UNARY_SLOTS = 2048
 
+_BUSY = 4  # requests unanswered
+_GROUP = 128
+_LINGER_SECONDS = 0.05
+
 
 def _slots(size: int) -> int:
     return 1 + min(size, MAX_REQUEST_BYTES) // SLOT_BYTES
+
+
+class _Groups:
+    """Starts a busy stream's requests in groups, since a commit costs far more than a row in it."""
+
+    def __init__(self) -> None:
+        self._start = asyncio.Event()
+        self._size = 0
+
+    async def wait(self) -> None:
+        start = self._start
+        self._size += 1
+        if self._size == 1:
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._release, start)
+        elif self._size == _GROUP:
+            asyncio.get_running_loop().call_soon(self._release, start)
+        await start.wait()
+
+    def _release(self, start: asyncio.Event) -> None:
+        if start is self._start:
+            self._start, self._size = asyncio.Event(), 0
+            start.set()
 
 
 class Evaluating:
@@ -47,8 +73,11 @@ class Evaluating:
             raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"{MAX_STREAMS} streams are open: share one")
         window = asyncio.Semaphore(WINDOW_SLOTS)
         replies: asyncio.Queue[tuple[bytes, int] | None] = asyncio.Queue()
+        groups, written = _Groups(), 0
 
         async def answer(raw: bytes, index: int, slots: int) -> None:
+            if index - written >= _BUSY:
+                await groups.wait()
             reply = pb.EvaluateResponse(index=index % 2**32)
             try:
                 await self._fill(reply, parsed(pb.EvaluateRequest, raw), patient=True)
@@ -74,6 +103,7 @@ class Evaluating:
         try:
             while ready := await replies.get():
                 await write(ready[0])
+                written += 1
                 for _ in range(ready[1]):
                     window.release()
             await reading
