@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import random
 import statistics
+import subprocess
 import tempfile
 import threading
 import time
@@ -16,7 +17,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import httpx
+import psutil
 
+from benchmarks.relay import cpu_seconds
+from skyeval.client import Client
 from skyeval.model import RecordQuery
 from skyeval.oap.query import duration
 from skyeval.record_json import record_json
@@ -27,7 +31,7 @@ from tests.support import history
 from tests.support.horizon import facets_request, page_request
 from tests.support.judge import JudgeProcess
 from tests.support.segments import genai_segment, send_segments
-from tests.support.service import Service
+from tests.support.service import COMMAND, Service
 
 TARGET_MS = 200
 WEEK_MS = 7 * DAY_MS
@@ -124,18 +128,56 @@ def console_requests(client, sample):
     return {f"/console{p}": lambda p=p: client.get(f"/console{p}").raise_for_status() for p in paths}
 
 
-def measure(requests, rounds):
-    """Round by round, so that a slow moment falls on all alike. The first round also loads libraries."""
+def grpc_requests(client, sample):
+    week = {"start_time": now_ms() - WEEK_MS}
+    lists = {
+        "no filter": {},
+        "service, model and task": {"service": "service-3", "model": "model-1", "task": "Relevance"},
+        "worst first": week | {"order": "WORST"},
+        "a level that none has": {"level": "superb"},
+        "one session": {"session": sample.subject.session},
+        "1,000 rows": {"limit": 1000},
+    }
+    scores = {
+        "scores by service, model and task": {},
+        "a week's scores by model and task, by day": week | {"by": ["model", "task"], "step_minutes": 1440},
+    }
+    return {
+        f"gRPC {name}": lambda wanted=wanted: list(client.records(**{"limit": 50} | wanted))
+        for name, wanted in lists.items()
+    } | {f"gRPC {name}": partial(client.scores, **wanted) for name, wanted in scores.items()}
+
+
+def cpu_ms(service, request, times=3):
+    """The server's, which a busy machine hardly changes. The first request also loads libraries."""
+    request()
+    before = cpu_seconds(service.process.pid)
+    for _ in range(times):
+        request()
+    return (cpu_seconds(service.process.pid) - before) / times * 1000
+
+
+def latencies_ms(requests, rounds):
+    """Round by round, so that a slow moment falls on all alike."""
     times = {name: [] for name in requests}
-    for _ in range(rounds + 1):
+    for _ in range(rounds):
         for name, request in requests.items():
             started = time.perf_counter()
             request()
             times[name].append((time.perf_counter() - started) * 1000)
-    print(f"{'ms':62}{'first':>7}{'median':>7}{'95%':>7}  target: {TARGET_MS} at 95%")
-    for name, (first, *rest) in times.items():
-        cuts = statistics.quantiles(rest, n=20, method="inclusive")
-        print(f"{name:62}{first:7.0f}{cuts[9]:7.0f}{cuts[18]:7.0f}{'  missed' * (cuts[18] > TARGET_MS)}")
+    return times
+
+
+def export(service, count):
+    command = [*COMMAND, "records", "--format", "csv", "--conversation"]
+    memory, started = [], time.monotonic()
+    with psutil.Popen(command, env=service.env, cwd=service.folder, stdout=subprocess.PIPE) as process:
+        for rows, _ in enumerate(process.stdout):
+            if rows % (count // 5) == count // 50:
+                memory.append(f"{process.memory_info().rss / 2**20:.0f}")
+    assert process.returncode == 0 and rows >= count
+    print(f"Export of {rows:,} rows with their conversations: {time.monotonic() - started:.0f} s")
+    print(f"  memory early in each fifth: {', '.join(memory)} MB; target: level")
 
 
 def main():
@@ -144,6 +186,7 @@ def main():
     parser.add_argument("--rate", type=int, default=200, help="new calls a second")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--database-url")
+    parser.add_argument("--export", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -152,14 +195,27 @@ def main():
         judge = stack.enter_context(JudgeProcess())
         settings = {"database_url": url, "daily_tokens": 10**12, "content_retention_days": 30}
         service = stack.enter_context(Service(folder, judge, **settings))
-        client = stack.enter_context(httpx.Client(base_url=service.url, trust_env=False, timeout=60))
+        http = stack.enter_context(httpx.Client(base_url=service.url, trust_env=False, timeout=60))
+        requests = graphql_requests(http, sample) | console_requests(http, sample)
+        requests |= grpc_requests(stack.enter_context(Client(service.grpc)), sample)
         print(f"{service.count('records'):,} records of {len(SERVICES)} services and {len(MODELS)} models")
 
+        alone = {name: cpu_ms(service, request) for name, request in requests.items()}
         started = time.monotonic()
         with ingest(service, options.rate):
-            measure(graphql_requests(client, sample) | console_requests(client, sample), options.rounds)
+            times = latencies_ms(requests, options.rounds)
         judged = service.metric("skyeval_evaluations_total") / (time.monotonic() - started)
-        print(f"Meanwhile it judged {judged:.0f} of {options.rate} calls a second.")
+
+        print(f"{f'ms; target: {TARGET_MS} at 95%':60}{'CPU alone':>10}{'median':>8}{'95%':>6}")
+        for name, own in times.items():
+            cuts = statistics.quantiles(own, n=20, method="inclusive")
+            print(
+                f"{name:60}{alone[name]:10.0f}{cuts[9]:8.0f}{cuts[18]:6.0f}",
+                "missed" * (cuts[18] > TARGET_MS),
+            )
+        print(f"Meanwhile it judged {judged:.0f} of {options.rate} calls a second.", flush=True)
+        if options.export:
+            export(service, service.count("records"))
 
 
 if __name__ == "__main__":

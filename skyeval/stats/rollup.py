@@ -8,7 +8,7 @@ The encoding is stored, so SLOTS, the hash and the layout can change only with a
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    Floats = NDArray[np.float64]
+
 SLOTS = 256
 _TRACE_WEIGHT, _TRACE_SUM, _KEY_WEIGHT, _KEY_IN_TRACE_WEIGHT = range(0, 4 * SLOTS, SLOTS)
 _WIDTH = 4 * SLOTS
@@ -31,7 +33,7 @@ _HEAD = struct.Struct("<9d")
 _ENTRY = [("slot", "<u2"), ("amount", "<f4")]
 _TWO_ENTRIES = struct.Struct("<HfHf")
 _COMPACT_ABOVE = _HEAD.size + _TWO_ENTRIES.size * _WIDTH * 5 // 8  # a quarter more entries than slots
-_GROUPS_AT_ONCE = 128
+_GROUPS_AT_ONCE = 32  # larger arrays come from fresh pages, whose faults cost more than the sums
 
 Encoded = bytes | memoryview
 
@@ -83,18 +85,42 @@ def merge(rollups: Sequence[bytes]) -> bytes:
 
 def totals(groups: Sequence[Sequence[Encoded]]) -> list[Totals]:
     """For each group of one or more encoded rollups."""
+    return [total for _, sums, sketches in _merged(groups) for total in _all_totals(sums, sketches)]
+
+
+def totals_of_runs(groups: Sequence[Sequence[Encoded]], runs: Sequence[int]) -> list[Totals]:
+    """For each group, and after those for each run of neighbouring groups. `runs` has their lengths."""
     import numpy as np
 
     results: list[Totals] = []
+    owners = np.repeat(np.arange(len(runs)), runs)
+    run_sums, run_sketches = np.zeros((len(runs), 9)), np.zeros((len(runs), 4, SLOTS))
+    for start, sums, sketches in _merged(groups):
+        touched, firsts = np.unique(owners[start : start + len(sums)], return_index=True)
+        run_sums[touched] += np.add.reduceat(sums, firsts)
+        run_sketches[touched] += np.add.reduceat(sketches, firsts)
+        results += _all_totals(sums, sketches)
+    return results + _all_totals(run_sums, run_sketches)
+
+
+def _merged(groups: Sequence[Sequence[Encoded]]) -> Iterator[tuple[int, "Floats", "Floats"]]:
+    """The sums and sketches of some groups at a time, after the position of the first."""
+    import numpy as np
+
     for start in range(0, len(groups), _GROUPS_AT_ONCE):
         some = groups[start : start + _GROUPS_AT_ONCE]
         heads = np.frombuffer(b"".join([rollup[: _HEAD.size] for group in some for rollup in group]), "<f8")
         sums = np.add.reduceat(heads.reshape(-1, 9), [0, *accumulate(map(len, some[:-1]))])
-        sketches = _slots(some).reshape(len(some), 4, SLOTS)
-        weight, weighted_sum = sums[:, 3:4], sums[:, 4:5]
-        sketches[:, 1] -= sketches[:, 0] * (weighted_sum / np.where(weight > 0, weight, 1))
-        results += map(_totals, sums.tolist(), np.einsum("gij,gij->gi", sketches, sketches).tolist())
-    return results
+        yield start, sums, _slots(some).reshape(len(some), 4, SLOTS)
+
+
+def _all_totals(sums: "Floats", sketches: "Floats") -> list[Totals]:
+    """Spoils the sketches."""
+    import numpy as np
+
+    weight, weighted_sum = sums[:, 3:4], sums[:, 4:5]
+    sketches[:, 1] -= sketches[:, 0] * (weighted_sum / np.where(weight > 0, weight, 1))
+    return list(map(_totals, sums.tolist(), np.einsum("gij,gij->gi", sketches, sketches).tolist()))
 
 
 def _totals(sums: list[float], squares: list[float]) -> Totals:
@@ -121,7 +147,7 @@ def _place(cluster: str, weight: float) -> tuple[int, float]:
     return code % SLOTS, weight if code < 0 else -weight
 
 
-def _slots(groups: Sequence[Sequence[Encoded]]) -> "NDArray[np.float64]":
+def _slots(groups: Sequence[Sequence[Encoded]]) -> "Floats":
     """Each group's merged slots, end to end."""
     import numpy as np
 

@@ -26,6 +26,7 @@ from sqlalchemy import (
 )
 
 from skyeval.model import RecordQuery
+from skyeval.store.fetching import AtOnce
 from skyeval.store.records import series_conditions
 from skyeval.store.schema import metadata, required, series, subjects
 from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, Upsert, chunks, now_ms
@@ -97,10 +98,8 @@ def _write(
 def matching_series(
     connection: Connection, query: RecordQuery, names: Sequence[str]
 ) -> dict[int, tuple[str, ...]]:
-    found = connection.execute(
-        select(series.c.id, *(series.c[name] for name in names)).where(*series_conditions(query))
-    )
-    return {row[0]: row[1:] for row in found}
+    found = select(series.c.id, *(series.c[name] for name in names)).where(*series_conditions(query))
+    return {row[0]: tuple(row[1:]) for row in AtOnce(found)(connection)}
 
 
 def cells(

@@ -1,6 +1,6 @@
 """Mean scores with their intervals, for any grouping and period, from summaries that follow the outbox."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from skyeval.model import Frozen, Record, RecordQuery, UserError
 from skyeval.pipeline import delivery
 from skyeval.stats.intervals import Estimate
-from skyeval.stats.rollup import Encoded, Rollup, merge, totals
+from skyeval.stats.rollup import Encoded, Rollup, Totals, merge, totals, totals_of_runs
 from skyeval.stats.sample import observe
 from skyeval.store import outbox, records, summaries
 from skyeval.store.database import Database
@@ -85,6 +85,22 @@ def read_scores(
     The query's times widen to whole minutes, and its order and paging are ignored. A filter on anything
     but GROUPS and time has to read every record that matches.
     """
+    groups = _grouped(connection, query, by, step_ms)
+    places = [(group, step_ms and at_ms) for group, at_ms in groups]
+    return _scores(by, places, totals(list(groups.values())))
+
+
+def read_trends(connection: Connection, query: RecordQuery, by: Sequence[str], step_ms: int) -> list[Score]:
+    """What `read_scores` gives with the step and then without it, for the price of one reading."""
+    groups = _grouped(connection, query, by, step_ms)
+    runs = Counter(group for group, _ in groups)
+    places = [*groups, *((group, None) for group in runs)]
+    return _scores(by, places, totals_of_runs(list(groups.values()), list(runs.values())))
+
+
+def _grouped(
+    connection: Connection, query: RecordQuery, by: Sequence[str], step_ms: int | None
+) -> dict[tuple[tuple[str, ...], int], list[Encoded]]:
     if unknown := [name for name in by if name not in GROUPS]:
         raise UserError(f"Scores cannot be grouped by {unknown[0]!r}. Use any of: {', '.join(GROUPS)}.")
     if step_ms is not None and (step_ms <= 0 or step_ms % MINUTE_MS):
@@ -97,16 +113,15 @@ def read_scores(
     groups: dict[tuple[tuple[str, ...], int], list[Encoded]] = defaultdict(list)
     for at_ms, series_id, rollup in cells:
         groups[names[series_id], at_ms - at_ms % step_ms if step_ms else 0].append(rollup)
-    keys = sorted(groups)
+    return {key: groups[key] for key in sorted(groups)}
+
+
+def _scores(
+    by: Sequence[str], places: Sequence[tuple[tuple[str, ...], int | None]], found: Sequence[Totals]
+) -> list[Score]:
     return [
-        Score(
-            dict(zip(by, group, strict=True)),
-            step_ms and at_ms,
-            total.records,
-            total.not_applicable,
-            total.estimate,
-        )
-        for (group, at_ms), total in zip(keys, totals([groups[key] for key in keys]), strict=True)
+        Score(dict(zip(by, group, strict=True)), at_ms, total.records, total.not_applicable, total.estimate)
+        for (group, at_ms), total in zip(places, found, strict=True)
         if total.records > 0
     ]
 

@@ -154,7 +154,7 @@ def test_the_keyboard_leads_from_a_mean_to_its_worst_call(page):
     page.goto("/console?task=Faithfulness&service=客服助手")
     for _ in range(40):
         page.keyboard.press("Tab")
-        if page.evaluate("document.activeElement.textContent") == "qwen-plus":
+        if page.evaluate("document.activeElement.textContent") == "tuned-7b":
             break
     page.keyboard.press("Enter")
     page.wait_for_url("**/console/records?*")
@@ -167,7 +167,7 @@ def test_the_keyboard_leads_from_a_mean_to_its_worst_call(page):
     second = page.locator("[data-row]").nth(1).get_attribute("href")
     page.keyboard.press("Enter")
     page.wait_for_url(f"**{second}")
-    expect(page.locator("h1")).to_have_text("客服助手 · qwen-plus")
+    expect(page.locator("h1")).to_have_text("客服助手 · tuned-7b")
 
 
 def test_a_trace_id_leads_to_the_conversation_its_verdicts_and_the_judges_exchange(page):

@@ -2,18 +2,21 @@
 
 from itertools import product
 
+from msgspec.structs import astuple, replace
+from pytest import approx
 from sqlalchemy import Double, LargeBinary, Text, literal, null, select, type_coerce
 
 from skyeval.model import RecordQuery
 from skyeval.store import records
 from skyeval.store.fetching import AtOnce
-from skyeval.store.sql import HOUR_MS, now_ms
+from skyeval.store.sql import HOUR_MS, MINUTE_MS, now_ms
+from skyeval.workflows.scores import read_scores, read_trends
 from tests.support import history
 
 FILTERS = {
     "task": ("Relevance", lambda record: record.task),
     "prompt_version": ("v2", lambda record: record.subject.prompt_version),
-    "model": ("qwen-plus", lambda record: record.subject.model),
+    "model": ("tuned-7b", lambda record: record.subject.model),
     "level": ("excellent", lambda record: record.level),
 }
 
@@ -57,3 +60,17 @@ async def test_rows_fetched_at_once_keep_their_values(database):
     (row,) = await database.read(AtOnce(select(*(one.label(f"c{at}") for at, one in enumerate(columns)))))
     assert [(type(one), one) for one in row[:-1]] == [(type(value), value) for value, _ in values]
     assert row[-1] is None
+
+
+async def test_one_reading_gives_the_steps_and_the_totals_of_two(database):
+    await history.fill(database, 200, HOUR_MS)
+    asked = RecordQuery(), ("task", "model")
+    both = await database.read(read_trends, *asked, MINUTE_MS)
+    apart = await database.read(read_scores, *asked, MINUTE_MS) + await database.read(read_scores, *asked)
+    assert len(both) > 400 and [replace(one, estimate=None) for one in both] == [
+        replace(one, estimate=None) for one in apart
+    ]
+    for one, other in zip(both, apart, strict=True):
+        assert one.estimate == other.estimate or astuple(one.estimate) == approx(
+            astuple(other.estimate), rel=1e-4
+        )

@@ -23,7 +23,7 @@ from tests.support.samples import DATA
 
 CONFIG = load_config(DATA.parent.parent / "config/ai-evaluation.yml")
 SERVICES = ("support-bot", "docs-search", "客服助手")
-MODELS = {"gpt-4o": "openai", "gpt-4o-mini": "openai", "qwen-plus": "dashscope"}
+MODELS = {"chat-large": "cloud", "chat-small": "cloud", "tuned-7b": "in-house"}
 EXCHANGES = [
     Content.of("Can I return shoes that I wore once?", "Yes, within 30 days, if the soles are clean."),
     Content.of("When does the Leeds shop open on Sunday?", "At 10:00, and it closes at 16:00."),

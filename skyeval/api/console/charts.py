@@ -42,6 +42,7 @@ class Line(NamedTuple):
 class Chart(NamedTuple):
     lines: list[Line]
     levels: list[tuple[float, float]]  # the height and score of each grid line
+    steps: int  # that have a score
 
 
 class Cell(NamedTuple):
@@ -94,7 +95,8 @@ def trend_chart(period: Period, trends: Sequence[Trend]) -> Chart:
         return Point(at_ms, estimate, x, y(estimate.mean), y(estimate.low), y(estimate.high))
 
     lines = [_line([point(*step) for step in trend], period.step_ms) for trend in trends]
-    return Chart(lines, [(25 * quarter, 1 - (1 - bottom) * quarter / 4) for quarter in range(5)])
+    levels = [(25.0 * quarter, 1 - (1 - bottom) * quarter / 4) for quarter in range(5)]
+    return Chart(lines, levels, len({at_ms for trend in trends for at_ms, _ in trend}))
 
 
 def _line(points: list[Point], step_ms: int) -> Line:

@@ -14,7 +14,7 @@ from skyeval.api.console.periods import Period, period_of
 from skyeval.model import RecordQuery
 from skyeval.store import browsing, records, tallies
 from skyeval.store.tallies import Level, Tally
-from skyeval.workflows.scores import Score, read_scores
+from skyeval.workflows.scores import Score, read_trends
 
 routes = web.RouteTableDef()
 
@@ -58,9 +58,9 @@ async def overview(request: web.Request) -> web.Response:
 
 
 def _read(connection: Connection, query: RecordQuery, period: Period, split: str) -> dict[str, Any]:
-    by = ("task", "value_type", split)
-    totals = read_scores(connection, query, by)
-    cards = _cards(period, split, totals, read_scores(connection, query, by, period.step_ms))
+    cards = _cards(
+        period, split, read_trends(connection, query, ("task", "value_type", split), period.step_ms)
+    )
     return {
         "cards": cards,
         "latest": [] if cards else records.find(connection, RecordQuery(traffic_only=True, limit=1)),
@@ -73,15 +73,14 @@ def _read(connection: Connection, query: RecordQuery, period: Period, split: str
     }
 
 
-def _cards(period: Period, split: str, totals: list[Score], steps: list[Score]) -> list[Card]:
-    trends = defaultdict(list)
-    for step in steps:
-        if step.estimate and step.at_ms is not None:
-            trends[*step.group.values()].append((step.at_ms, step.estimate))
-    by_task, volume = defaultdict(list), Counter[str]()
-    for total in totals:
-        by_task[total.group["task"], total.group["value_type"]].append(total)
-        volume[total.group[split]] += total.records
+def _cards(period: Period, split: str, scores: list[Score]) -> list[Card]:
+    trends, by_task, volume = defaultdict(list), defaultdict(list), Counter[str]()
+    for score in scores:
+        if score.at_ms is None:
+            by_task[score.group["task"], score.group["value_type"]].append(score)
+            volume[score.group[split]] += score.records
+        elif score.estimate:
+            trends[*score.group.values()].append((score.at_ms, score.estimate))
     usual = sorted(name for name, _ in volume.most_common(_COLOURS))
 
     cards = []

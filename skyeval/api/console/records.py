@@ -9,11 +9,11 @@ from sqlalchemy import Connection
 from skyeval.api.console import filters
 from skyeval.api.console.pages import NotFound, pipeline_of, render
 from skyeval.model import RecordQuery, Source, UserError
-from skyeval.pipeline.catalog import Catalog
 from skyeval.rules.checks import UNMASKED_NOTE
 from skyeval.store import browsing, records, subjects
 from skyeval.store.sql import now_ms
 from skyeval.workflows.explain import explain_subject, explain_trace, why
+from skyeval.workflows.export import as_stored
 
 routes = web.RouteTableDef()
 
@@ -29,7 +29,7 @@ async def list_records(request: web.Request) -> web.Response:
     query, page, mistake = None, 1, None
     try:
         page = filters.whole(request.query, "page", range(1, MAX_PAGE + 1)) or 1
-        query = _as_stored(filters.record_query(request.query), pipeline.catalog)
+        query = as_stored(filters.record_query(request.query), pipeline.catalog.masker.identity)
         query = replace(query, limit=PAGE_SIZE + 1, offset=(page - 1) * PAGE_SIZE)
     except UserError as error:
         mistake = str(error)
@@ -47,14 +47,6 @@ async def list_records(request: web.Request) -> web.Response:
         orders=filters.ORDERS,
         sources=list(Source),
         levels=list(filter(None, dict.fromkeys([*level_names, levels.undefined]))),
-    )
-
-
-def _as_stored(query: RecordQuery, catalog: Catalog) -> RecordQuery:
-    """An id that is itself masked, such as an e-mail address, is found by what the application sent."""
-    identity = catalog.masker.identity
-    return replace(
-        query, session=query.session and identity(query.session), user=query.user and identity(query.user)
     )
 
 

@@ -4,6 +4,7 @@ from random import Random
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from msgspec.structs import replace
+from pytest import approx
 from yarl import URL
 
 from skyeval.api.console import SECTIONS, add_console
@@ -59,11 +60,11 @@ async def test_the_overview_gives_each_mean_with_its_interval_and_count(database
         page = words_of(await visit(f"/console?by={split}"))
         scores = await database.read(read_scores, RecordQuery(), ("task", split))
         assert len(scores) == 12
-        for score in scores:
+        rows = re.findall(r"(\S+) ([\d.]+) ([\d.]+)–([\d.]+) · n=(\d+)", page)
+        for (name, *figures), score in zip(rows, scores, strict=True):
             one = score.estimate
-            assert (
-                f"{score.group[split]} {one.mean:.2f} {one.low:.2f}–{one.high:.2f} · n={one.count} " in page
-            )
+            assert name == score.group[split]
+            assert list(map(float, figures)) == approx([one.mean, one.low, one.high, one.count], abs=0.0051)
 
 
 async def test_a_point_of_a_trend_leads_to_exactly_its_records(database, visit):
