@@ -113,16 +113,18 @@ def _export(export: "Export", query: RecordQuery, form: str, output: Path | None
     finally:
         engine.dispose()
 
-    rows = "calls" if export.dataset else "records"
+    def rows(count: int) -> str:
+        return f"{count:,} {'call' if export.dataset else 'record'}{'s' * (count != 1)}"
+
     if file:
-        click.echo(printable(f"Wrote {export.written:,} {rows} to {file}."), err=True)
+        click.echo(printable(f"Wrote {rows(export.written)} to {file}."), err=True)
     if export.without_text:
-        fate = "are left out" if export.dataset else "have no conversation"
-        click.echo(f"{export.without_text:,} {rows} {fate}: the text has expired or was not kept.", err=True)
+        fate = "Left out" if export.dataset else "No conversation for"
+        click.echo(f"{fate} {rows(export.without_text)} whose text has expired or is missing.", err=True)
     if export.too_long:
-        fate = "are left out" if export.dataset else "are cut"
-        hint = "their text does not fit a spreadsheet's cell. JSON Lines holds them whole"
-        click.echo(f"{export.too_long:,} {rows} {fate}: {hint}.", err=True)
+        fate = "Left out" if export.dataset else "Cut"
+        why = "whose text does not fit a spreadsheet's cell. JSON Lines holds any length"
+        click.echo(f"{fate} {rows(export.too_long)} {why}.", err=True)
 
 
 def _print(pieces: Iterable[str]) -> None:

@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 
 from skyeval.model import (
     PPM,
+    UNFIT_FOR_MEANS,
     Content,
     Media,
     Message,
@@ -62,7 +63,7 @@ class Export:
     conversation: bool = False
     dataset: bool = False
     written: int = 0
-    without_text: int = 0  # expired, or never kept
+    without_text: int = 0  # expired, never kept, or for a dataset, lacking its question or answer
     too_long: int = 0  # rows with a cell that a spreadsheet cannot hold
 
     def rows(self, connection: Connection, query: RecordQuery) -> Iterator[Row]:
@@ -110,6 +111,8 @@ class Export:
                 contents = {stored.id: stored.content for stored in subjects.find(connection, wanted)}
             for record in some:
                 content = contents.get(record.subject_id)
+                if self.dataset and content and not _is_whole(content):
+                    content = None
                 self.without_text += content is None and (self.conversation or self.dataset)
                 if content or not self.dataset:
                     yield self._row(record, content)
@@ -138,6 +141,12 @@ def _one_a_call(found: Iterable[Record]) -> Iterator[Record]:
         if record.subject_id not in seen:
             seen.add(record.subject_id)
             yield record
+
+
+def _is_whole(content: Content) -> bool:
+    sides = _conversation(content)
+    filled = (side.strip() if isinstance(side, str) else side for side in (sides["input"], sides["output"]))
+    return all(filled) and not content.marks & UNFIT_FOR_MEANS
 
 
 def _conversation(content: Content | None) -> Row:
