@@ -4,7 +4,7 @@ from itertools import product
 
 from msgspec.structs import astuple, replace
 from pytest import approx
-from sqlalchemy import Double, LargeBinary, Text, literal, null, select, type_coerce
+from sqlalchemy import Double, LargeBinary, Text, cast, literal, null, select
 
 from skyeval.model import RecordQuery
 from skyeval.store import records
@@ -56,7 +56,7 @@ async def test_a_stream_and_a_long_list_hold_the_same(database):
 async def test_rows_fetched_at_once_keep_their_values(database):
     values = [(1 / 3, Double), (1e-7, Double), (1.0, Double), (b"\0\xff", LargeBinary), (b"", LargeBinary)]
     values += [('{"a": "问\\n😀"}', Text), ("[1]", Text), ("\x01\n", Text), (-(2**63) + 1, None)]
-    columns = [literal(value, kind) for value, kind in values] + [type_coerce(null(), Double)]
+    columns = [literal(value, kind) for value, kind in values] + [cast(null(), Double)]
     (row,) = await database.read(AtOnce(select(*(one.label(f"c{at}") for at, one in enumerate(columns)))))
     assert [(type(one), one) for one in row[:-1]] == [(type(value), value) for value, _ in values]
     assert row[-1] is None

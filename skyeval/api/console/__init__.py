@@ -24,11 +24,18 @@ def add_console(app: web.Application, pipeline: Pipeline | None) -> None:
     if pipeline:
         app[pages.PIPELINE] = pipeline
     app.router.add_static("/console/static", Path(__file__).parent / "static")
+    app.on_response_prepare.append(_revalidate)
     app.add_routes([web.get("/", _home), web.get("/console/", _home)])
     for route in (route for section in SECTIONS for route in section.routes):
         assert isinstance(route, web.RouteDef)
         app.add_routes([web.route(route.method, route.path, pages.guarded(route.handler))])
     app.router.add_get("/console/{unknown:.+}", pages.guarded(_unknown))
+
+
+async def _revalidate(request: web.Request, response: web.StreamResponse) -> None:
+    """Or else a browser would keep the styles of the version before an upgrade."""
+    if request.path.startswith("/console/static/"):
+        response.headers["Cache-Control"] = "no-cache"
 
 
 async def _home(_: web.Request) -> web.Response:

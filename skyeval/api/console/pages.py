@@ -75,7 +75,7 @@ async def form_of(request: web.Request) -> Mapping[str, str]:
     """A posted form's text fields, with the line ends that were typed."""
     try:
         posted = await request.post()
-    except ValueError:
+    except (ValueError, LookupError):
         raise UserError("The form was not sent as UTF-8.") from None
     return {name: text.replace("\r\n", "\n") for name, text in posted.items() if isinstance(text, str)}
 

@@ -11,8 +11,7 @@ from skyeval.api.console.pages import NotFound, pipeline_of, render
 from skyeval.model import RecordQuery, Source, UserError
 from skyeval.rules.checks import UNMASKED_NOTE
 from skyeval.store import browsing, records, subjects
-from skyeval.store.sql import now_ms
-from skyeval.workflows.explain import explain_subject, explain_trace, why
+from skyeval.workflows.explain import Explanation, explain_subject, why
 from skyeval.workflows.export import as_stored
 
 routes = web.RouteTableDef()
@@ -21,6 +20,7 @@ PAGE_SIZE = 50
 MAX_PAGE = 200
 _LISTED = ("service", "model", "task", "provider", "judge_model", "run")
 _MOST_SIBLINGS = 30
+_MOST_CALLS = 200
 
 
 @routes.get("/console/records")
@@ -42,7 +42,6 @@ async def list_records(request: web.Request) -> web.Response:
         **await pipeline.database.read(_read_page, query),
         mistake=mistake,
         page=page,
-        latest_ms=now_ms(),
         last_page=MAX_PAGE,
         orders=filters.ORDERS,
         sources=list(Source),
@@ -81,7 +80,7 @@ async def show_call(request: web.Request) -> web.Response:
 @routes.get("/console/traces/{id:.+}")
 async def show_trace(request: web.Request) -> web.Response:
     trace_id = request.match_info["id"].strip()
-    calls = await pipeline_of(request).database.read(explain_trace, trace_id)
+    calls = await pipeline_of(request).database.read(_read_trace, trace_id)
     if not calls:
         raise NotFound(
             f"No LLM call of trace {trace_id} is in the store. It held none, never reached skyeval, or"
@@ -89,4 +88,9 @@ async def show_trace(request: web.Request) -> web.Response:
         )
     if len(calls) == 1:
         raise web.HTTPFound(f"/console/calls/{calls[0].stored.id}")
-    return await render(request, "trace.html", trace_id=trace_id, calls=calls, why=why)
+    return await render(request, "trace.html", trace_id=trace_id, calls=calls, why=why, most=_MOST_CALLS)
+
+
+def _read_trace(connection: Connection, trace_id: str) -> list[Explanation]:
+    first = sorted(subjects.of_trace(connection, trace_id, _MOST_CALLS), key=lambda one: one.subject.end_ms)
+    return list(filter(None, (explain_subject(connection, one.id) for one in first)))
