@@ -23,9 +23,7 @@ def main():
         rates = [rate_between(*pair) for pair in pairwise(samples)]
         print("Evaluations a second, over each 3 s:", ", ".join(f"{rate:.0f}" for rate in rates))
         print(f"Within 15 s: {max(rates):.0f} a second (target: 400)")
-        print(
-            f"The server had {cpu:.1f} s of CPU, for its start, {CALLS} arrivals and {samples[-1][0]} evaluations"
-        )
+        print(f"Server CPU: {cpu:.1f} s for its start, {CALLS} arrivals and {samples[-1][0]} evaluations")
         print(f"Most calls at once: {judge.stats()['most_in_flight']}; memory: {memory / 2**20:.0f} MB")
 
 
