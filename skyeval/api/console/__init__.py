@@ -4,7 +4,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from skyeval.api.console import catalog, health, overview, pages, records
+from skyeval.api.console import catalog, experiments, health, overview, pages, records
 from skyeval.api.console.pages import Section
 from skyeval.pipeline.flow import Pipeline
 
@@ -12,6 +12,7 @@ from skyeval.pipeline.flow import Pipeline
 SECTIONS: tuple[Section, ...] = (
     Section("Overview", "/console", overview.routes),
     Section("Records", "/console/records", records.routes),
+    Section("Experiments", "/console/experiments", experiments.routes),
     Section("Health", "/console/health", health.routes),
     Section("Evaluators", "/console/evaluators", catalog.evaluator_routes),
     Section("Rules", "/console/rules", catalog.rule_routes),

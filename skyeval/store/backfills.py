@@ -1,0 +1,147 @@
+"""Queues past calls for the evaluators that they lack. A backfill keeps no state but its jobs and records."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, delete, func, select, update
+
+from skyeval.model import BACKFILL, LIVE, Call, Frozen, Job, Kind, Subject
+from skyeval.store import coverage, evaluators, queue, subjects
+from skyeval.store.schema import contents, jobs, memory, records, series, unscored
+from skyeval.store.schema import subjects as subject_table
+from skyeval.store.sql import chunks, exclusive, now_ms
+
+_SERVER_SILENCE_MS = 5000
+
+
+class Wanted(Frozen, frozen=True):
+    call: Call
+    jobs: tuple[Job, ...]
+    stored: bool  # its text came from the store, so it is not put back if it has been erased since
+
+
+class Queued(Frozen, frozen=True):
+    subject_id: int
+    replaces_failure: bool = False
+
+
+def last_subject_id(connection: Connection) -> int:
+    return connection.scalar(select(func.max(subject_table.c.id))) or 0
+
+
+def ids_of(connection: Connection, some: Sequence[Subject]) -> list[int]:
+    """0 for one that is not stored."""
+    traces = subject_table.c.trace_id.in_({subject.ref.trace_id for subject in some})
+    found = connection.execute(select(*subject_table.c["trace_id", "key", "id"]).where(traces)).all()
+    ids = {(trace_id, key): at for trace_id, key, at in found}
+    return [ids.get((subject.ref.trace_id, subject.key), 0) for subject in some]
+
+
+def lacking(connection: Connection, wanted: Sequence[Wanted], ids: Sequence[int]) -> list[tuple[Job, ...]]:
+    waiting = coverage.waiting(connection, ids)
+    scored = coverage.scored(connection, ids)
+    return [coverage.without(one.jobs, waiting[at] | scored[at]) for one, at in zip(wanted, ids, strict=True)]
+
+
+def live_rates(connection: Connection, ids: Sequence[int]) -> dict[int, float]:
+    """The widest rate at which each was sampled when it came, which is the chance that its text was kept."""
+    scored = select(records.c.subject_id, records.c.sample_rate).join(
+        series, series.c.id == records.c.series_id + 0
+    )
+    rates: dict[int, float] = {}
+    for query in (
+        scored.where(records.c.subject_id.in_(ids), series.c.run == LIVE),
+        *(
+            select(table.c.subject_id, table.c.sample_rate).where(
+                table.c.subject_id.in_(ids), table.c.run == LIVE
+            )
+            for table in (jobs, unscored)
+        ),
+    ):
+        for at, rate in connection.execute(query).all():
+            rates[at] = max(rate, rates.get(at, 0.0))
+    return rates
+
+
+def enqueue(connection: Connection, wanted: Sequence[Wanted]) -> list[Queued]:
+    """Give the subjects that now have backfill jobs, an earlier backfill's included."""
+    exclusive(connection, "backfill")
+    now = now_ms()
+    ids = _stored(connection, wanted, now)
+    rows, versions, used = [], {}, []
+    for one, at, lacks in zip(wanted, ids, lacking(connection, wanted, ids), strict=True):
+        if at and lacks and at not in versions:
+            size = len(subjects.encode(one.call.content))
+            rows += [queue.job_row(at, one.call.subject.service, job, size, now) for job in lacks]
+            used += (asked := [evaluator for job in lacks for evaluator in job.evaluators])
+            versions[at] = {evaluator.version for evaluator in asked}
+    evaluators.keep(connection, used)
+    queue.put(connection, rows)
+    # Otherwise a call that had been turned away would be scored again if its agent sent it again.
+    connection.execute(update(subject_table).where(subject_table.c.id.in_(versions)).values(skip_reason=None))
+    replaced = _take_over_failures(connection, versions)
+    return [Queued(at, at in replaced) for at in sorted(in_queue(connection, ids))]
+
+
+def _stored(connection: Connection, wanted: Sequence[Wanted], now: int) -> list[int]:
+    """Each one's subject id, with its text in place; 0 where that has gone."""
+    given = [one.call.subject for one in wanted]
+    # A trace or session is new to the store even if its calls are not, and lasts as long as its last call.
+    last_calls = ids_of(connection, [replace(subject, kind=Kind.LLM) for subject in given])
+    brought = [
+        not one.stored or (one.call.subject.kind in (Kind.TRACE, Kind.SESSION) and last_call > 0)
+        for one, last_call in zip(wanted, last_calls, strict=True)
+    ]
+    subjects.insert(connection, [(subject, None) for subject in compress(given, brought)], now)
+    ids = ids_of(connection, given)
+    with_text = select(contents.c.subject_id, contents.c.content).where(contents.c.subject_id.in_(ids))
+    usable = {at for at, text in connection.execute(with_text).all() if subjects.decode_content(text).output}
+    new = {at: one for at, one in compress(zip(ids, wanted, strict=True), brought) if at not in usable}
+    subjects.put_contents(connection, {at: subjects.encode(one.call.content) for at, one in new.items()})
+    return [at if at in usable or at in new else 0 for at in ids]
+
+
+def _take_over_failures(connection: Connection, versions: dict[int, set[str]]) -> set[int]:
+    """Left as they are, `skyeval retry` would score them a second time."""
+    failures = select(*unscored.c["id", "subject_id", "versions"]).where(unscored.c.subject_id.in_(versions))
+    replaced = set()
+    for failure_id, at, failed in connection.execute(failures).all():
+        left = " ".join(version for version in failed.split() if version not in versions[at])
+        if left != failed:
+            change = update(unscored).values(versions=left) if left else delete(unscored)
+            connection.execute(change.where(unscored.c.id == failure_id))
+            replaced.add(at)
+    return replaced
+
+
+def in_queue(connection: Connection, ids: Sequence[int]) -> set[int]:
+    waiting = select(jobs.c.subject_id).where(jobs.c.run == BACKFILL)
+    return {
+        at for some in chunks(ids) for at in connection.scalars(waiting.where(jobs.c.subject_id.in_(some)))
+    }
+
+
+def failures(connection: Connection, ids: Sequence[int], since_ms: int) -> dict[int, str]:
+    """Why each of these subjects lacks a verdict of the backfill, where it does."""
+    ended = select(*unscored.c["subject_id", "reason", "detail"]).where(
+        unscored.c.run == BACKFILL, unscored.c.created_ms >= since_ms
+    )
+    return {
+        at: ": ".join(filter(None, (reason, detail)))
+        for some in chunks(ids)
+        for at, reason, detail in connection.execute(ended.where(unscored.c.subject_id.in_(some)))
+    }
+
+
+def withdraw(connection: Connection, ids: Sequence[int]) -> None:
+    """Take back the jobs that nobody is working on."""
+    idle = jobs.c.due_ms.is_(None) | jobs.c.token.is_(None)
+    for some in chunks(ids):
+        queue.remove(connection, jobs.c.subject_id.in_(some), jobs.c.run == BACKFILL, idle)
+
+
+def server_is_judging(connection: Connection) -> bool:
+    """A server that judges also tidies the store, and takes a turn for that every few seconds."""
+    turn_ends_ms = connection.scalar(select(memory.c.expires_ms).where(memory.c.key == "turn:tidy"))
+    return turn_ends_ms is not None and turn_ends_ms > now_ms() - _SERVER_SILENCE_MS

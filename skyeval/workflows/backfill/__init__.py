@@ -1,0 +1,1 @@
+"""Scores past calls through the queue, behind live traffic."""
