@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from skyeval.model import UserError
@@ -21,6 +22,22 @@ _SQLITE_PRAGMAS = (
     "cache_size=-8000",
 )
 
+# Every replica waits for the locks of one that freezes or is cut off, so the server must drop it well
+# before their leases run out. These are set for the transaction, not the session, to suit a pooler.
+_POSTGRESQL_WRITING = {
+    "idle_in_transaction_session_timeout": "5s",
+    "tcp_user_timeout": "5s",
+}
+_BEGIN = {
+    # SQLite fails, and does not wait, when a transaction that has read goes on to write after another.
+    "sqlite": "BEGIN IMMEDIATE",
+    "postgresql": "SELECT "
+    + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in _POSTGRESQL_WRITING.items()),
+}
+
+# Dropped for its silence, or connected to a server that a failover has made a standby.
+_UNUSABLE_SESSION = ("25P03", "25006")
+
 
 class StoreUnavailable(UserError):
     """The database is down, locked or full. The same thing may succeed later."""
@@ -29,9 +46,7 @@ class StoreUnavailable(UserError):
 def connect(database_url: str) -> Engine:
     url = make_url(database_url)
     try:
-        engine = (
-            _sqlite(Path(url.database or "")) if url.drivername == "sqlite" else _postgresql(database_url)
-        )
+        engine = _sqlite(Path(url.database or "")) if url.drivername == "sqlite" else postgresql(database_url)
         migrate(engine)
     except (OSError, DBAPIError) as error:
         cause = str(getattr(error, "orig", error)).strip()
@@ -41,9 +56,15 @@ def connect(database_url: str) -> Engine:
 
 
 def begin_writing(connection: Connection) -> None:
-    """SQLite fails, and does not wait, when a transaction that has read goes on to write after another."""
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    connection.exec_driver_sql(_BEGIN[connection.dialect.name])
+
+
+def begin_changing_schema(connection: Connection) -> None:
+    """A transaction that may take long, and that replicas wait for before they migrate."""
+    begin_writing(connection)
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout='10min'")
+    exclusive(connection, "migration")
 
 
 def _sqlite(path: Path) -> Engine:
@@ -67,34 +88,67 @@ def _sqlite(path: Path) -> Engine:
     return engine
 
 
-def _postgresql(database_url: str) -> Engine:
+def postgresql(database_url: str) -> Engine:
+    """It has not connected yet, and leaves the schema alone."""
+    url = make_url(database_url).set(drivername="postgresql+psycopg")
+    usual = {
+        "application_name": "skyeval",
+        "connect_timeout": 5,
+        # Together these end a wait for a server that has vanished.
+        "tcp_user_timeout": 15_000,
+        "keepalives_idle": 5,
+        "keepalives_interval": 2,
+    }
     try:
-        return create_engine(
-            make_url(database_url).set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000},
+        engine = create_engine(
+            url,
+            connect_args={name: value for name, value in usual.items() if name not in url.query},
             hide_parameters=True,
+            isolation_level="READ COMMITTED",  # whoever gets a lock must see what its last holder wrote
             pool_pre_ping=True,
         )
     except ModuleNotFoundError:
         raise UserError("PostgreSQL needs skyeval's postgres extra: pip install '.[postgres]'") from None
+    # The driver would pipeline the rows, and no timeout ends a session that froze in mid-pipeline.
+    engine.dialect.use_insertmanyvalues_wo_returning = True
+    event.listen(engine, "handle_error", _blame_the_session)
+    return engine
+
+
+def _blame_the_session(context: ExceptionContext) -> None:
+    """The driver calls these internal errors, for which the rows in hand would be given up."""
+    error = context.original_exception
+    if getattr(error, "sqlstate", None) in _UNUSABLE_SESSION:
+        context.is_disconnect = True
+        raise OperationalError(None, None, error, connection_invalidated=True)
+
+
+def schema_revision(connection: Connection) -> str | None:
+    """None where there is no store yet."""
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision not in _revisions():
+        raise UserError(f"A newer skyeval wrote this store (schema {revision}): upgrade skyeval.")
+    return revision
+
+
+def _revisions() -> list[str]:
+    return sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/*.py"))
 
 
 def migrate(engine: Engine) -> None:
-    revisions = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/*.py"))
     with engine.connect() as connection:
-        if inspect(connection).has_table("alembic_version"):
-            current = connection.scalar(text("SELECT version_num FROM alembic_version"))
-            if current == revisions[-1]:
-                return  # the usual case, which is spared Alembic's import
-            if current not in revisions:
-                raise UserError(f"A newer skyeval wrote this store (schema {current}): upgrade skyeval.")
+        if schema_revision(connection) != _revisions()[-1]:  # the usual case is spared Alembic's import
+            begin_changing_schema(connection)
+            upgrade(connection, "head")
+            connection.commit()
 
-        from alembic import command
-        from alembic.config import Config
 
-        begin_writing(connection)
-        exclusive(connection, "migration")
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(config, "head")
-        connection.commit()
+def upgrade(connection: Connection, revision: str) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS))
+    command.upgrade(config, revision)
