@@ -17,6 +17,7 @@ LIVE = "live"  # the run of everything that arrives as a span
 BACKFILL = "backfill"
 API = "api"  # a conversation that was handed in, and has no span
 EXPERIMENT = "experiment:"  # followed by the experiment's name
+RESCORE = "rescore:"  # followed by the judge's model: a stored call judged again, to check a judge
 DEFAULT_JUDGE = "default"  # the file's `judge` section
 CHECKS = "checks"  # the lane of evaluators that need no model
 

@@ -1,5 +1,7 @@
 """skyeval serve"""
 
+import gc
+
 import click
 
 
@@ -22,4 +24,5 @@ def serve() -> None:
 
     settings = load_settings()
     configure_logs(settings.log_level)
+    gc.set_threshold(20_000, 20, 20)  # the default spends a tenth of the CPU on values that form no cycles
     uvloop.run(server.serve(settings))

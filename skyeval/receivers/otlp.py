@@ -10,13 +10,14 @@ from google.protobuf.message import DecodeError
 
 from skyeval.metrics import BAD_INPUT
 from skyeval.model import Frozen
+from skyeval.oap.streams import Metadata
 from skyeval.ports import Sink
 from skyeval.protocol.otlp_pb2 import OtlpError, OtlpReply
 from skyeval.receivers import otlp_json, otlp_protobuf
 from skyeval.receivers.batch import Batch, parse
 from skyeval.receivers.body import JSON, PROTOBUF, admitted_token, media_type, read_body
 from skyeval.receivers.limits import Refusal
-from skyeval.receivers.relay import TOKEN_KEY, Context, Metadata, Relay, Reply
+from skyeval.receivers.relay import TOKEN_KEY, Context, Relay, Reply
 from skyeval.settings.environment import Settings
 
 _HTTP_STATUS = {

@@ -7,7 +7,8 @@ from functools import partial
 
 import grpc
 
-from skyeval.receivers.relay import Context, Relay, open_stream, pairs, write_all
+from skyeval.oap.streams import open_stream, write_all
+from skyeval.receivers.relay import Context, Relay, pairs
 from skyeval.settings.environment import variable
 
 

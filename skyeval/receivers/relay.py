@@ -9,11 +9,11 @@ import grpc
 from cachetools import LRUCache
 
 from skyeval.model import Frozen
+from skyeval.oap.streams import Metadata, open_stream, write_all
 from skyeval.settings.environment import Settings
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
-Stream = grpc.aio.StreamStreamCall[bytes, bytes]
-Metadata = tuple[tuple[str, str | bytes], ...]
+
 
 TOKEN_KEY = "authentication"
 OAP_TIMEOUT_SECONDS = 30.0  # for a caller that sets no deadline
@@ -117,25 +117,6 @@ class Relay:
             return not self._accepted[token]
         # A new token during an outage is wrong if the OAP checks tokens and is known to want another.
         return set(self._accepted.values()) == {True, False}
-
-
-def open_stream(channel: grpc.aio.Channel, method: str, metadata: Metadata, timeout: float | None) -> Stream:
-    return channel.stream_stream(method)(metadata=metadata, timeout=timeout)
-
-
-async def write_all(call: Stream, requests: AsyncIterable[bytes]) -> None:
-    """Write and close, or stop where the OAP ends the call.
-
-    `call.write` would then replace the OAP's status with INTERNAL (github.com/grpc/grpc/issues/36066),
-    and so hide a refused token.
-    """
-    with suppress(grpc.aio.AioRpcError, grpc.aio.InternalError):
-        await call.wait_for_connection()
-        async for request in requests:
-            if call.done():
-                return
-            await call._cython_call.send_serialized_message(request)  # type: ignore[attr-defined]
-        await call.done_writing()
 
 
 def pairs(metadata: Iterable[Any] | None) -> Metadata:

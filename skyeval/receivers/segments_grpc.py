@@ -6,7 +6,7 @@ gets the OAP's word on the token even for a stream that never closes.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -16,11 +16,12 @@ from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
 from skyeval.metrics import BAD_INPUT
+from skyeval.oap.streams import Metadata, each
 from skyeval.ports import Sink
 from skyeval.protocol.segment_pb2 import Segments
 from skyeval.receivers.inbox import Inbox
 from skyeval.receivers.limits import MAX_SPANS
-from skyeval.receivers.relay import OAP_TIMEOUT_SECONDS, Context, Metadata, Relay, Reply
+from skyeval.receivers.relay import OAP_TIMEOUT_SECONDS, Context, Relay, Reply
 from skyeval.receivers.segments import hand_over
 from skyeval.receivers.segments_edit import mended, stripped
 
@@ -150,7 +151,7 @@ class SegmentService(grpc.GenericRpcHandler):
             f"{service}/collectInSync", _collection(batch), metadata, _timeout(context)
         )
         if reply.code is grpc.StatusCode.UNIMPLEMENTED:
-            return await self._relay.stream(f"{service}/collect", _each(batch), metadata, _timeout(context))
+            return await self._relay.stream(f"{service}/collect", each(batch), metadata, _timeout(context))
         return reply
 
 
@@ -163,8 +164,3 @@ def _timeout(context: Context) -> float:
 
 def _collection(segments: Sequence[bytes]) -> bytes:
     return Segments(segments=segments).SerializeToString()
-
-
-async def _each(segments: Sequence[bytes]) -> AsyncIterator[bytes]:
-    for segment in segments:
-        yield segment

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import grpc
 from google.protobuf.message import Message
 
+from skyeval.oap.streams import each, open_stream, write_all
 from skyeval.settings.environment import Settings
 
 OWN_SERVICE = "skyeval"
@@ -31,7 +32,11 @@ class OapClient:
 
     async def send(self, method: str, messages: Iterable[Message]) -> None:
         """Return once the OAP has taken the whole stream, or raise grpc.RpcError."""
-        # Encoded beforehand, since gRPC turns a failure of the iterator into a cancellation.
-        encoded = [message.SerializeToString() for message in messages]
-        stream: grpc.aio.StreamUnaryMultiCallable[bytes, bytes] = self._channel.stream_unary(method)
-        await stream(iter(encoded), metadata=self._metadata, timeout=DEADLINE_SECONDS)
+        encoded = [message.SerializeToString() for message in messages]  # all of them, or nothing is sent
+        call = open_stream(self._channel, method, self._metadata, DEADLINE_SECONDS)
+        try:
+            await write_all(call, each(encoded))
+            async for _ in call:
+                pass
+        finally:
+            call.cancel()

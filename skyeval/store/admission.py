@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, func, select, update
 from skyeval.model import CHECKS, Content, Frozen, Gather, Job, Kind, Mark, Reason, Subject
 from skyeval.store import evaluators, gatherings, queue, subjects, tallies
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import MINUTE_MS, now_ms
+from skyeval.store.sql import MINUTE_MS, among, now_ms
 from skyeval.store.tallies import Level, Tally
 
 _CUT = frozenset({Mark.INPUT_TRUNCATED, Mark.OUTPUT_TRUNCATED})
@@ -35,7 +35,7 @@ def counts_as_call(admission: Admission, fate: Reason | None) -> bool:
 
 _CROWDED_TRACES = (
     select(subject_table.c.trace_id, func.count())
-    .where(subject_table.c.trace_id.in_(bindparam("traces", expanding=True)))
+    .where(among(subject_table.c.trace_id, "traces"))
     .where(subject_table.c.skip_reason.is_(None))
     .group_by(subject_table.c.trace_id)
     .having(func.count() > bindparam("cap"))
@@ -81,7 +81,7 @@ class Door:
         calls = [(one.subject.ref.trace_id, at) for _, one, at in new if one.subject.kind not in _WHOLES]
         if not calls:
             return {}
-        terms = {"traces": list({trace_id for trace_id, _ in calls}), "cap": self.max_per_trace}
+        terms = {"traces": sorted({trace_id for trace_id, _ in calls}), "cap": self.max_per_trace}
         excess = {
             trace: count - self.max_per_trace for trace, count in connection.execute(_CROWDED_TRACES, terms)
         }

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, select
 
 from skyeval.model import Attempt
 from skyeval.store import tallies
@@ -15,7 +15,7 @@ from skyeval.store.tallies import Tally
 LATENCY_STEP_MS = 5 * MINUTE_MS
 LATENCY_BOUNDS_MS = (100, 250, 500, 1000, 2000, 4000, 8000, 15_000, 30_000, 60_000, 2**31)
 
-_INSERT = insert(attempts)
+_INSERT = Upsert.plain(attempts)
 _KEEP_PROMPT = Upsert(prompts)
 _prompt_id = lru_cache(maxsize=64)(digest)
 _STORED_AS_IS = [field for field in Attempt.__struct_fields__ if field != "instructions"]
@@ -39,7 +39,7 @@ def add(connection: Connection, made: Sequence[tuple[int, str, Attempt]]) -> Non
         step = attempt.started_ms // LATENCY_STEP_MS * LATENCY_STEP_MS
         tallies.add(connection, Tally.LATENCY, "", str(bound), at_ms=step)
     _KEEP_PROMPT(connection, [{"id": at, "instructions": text} for at, text in sorted(instructions.items())])
-    connection.execute(_INSERT, rows)
+    _INSERT(connection, rows)
 
 
 def of_subject(connection: Connection, subject_id: int) -> list[Attempt]:

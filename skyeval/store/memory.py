@@ -7,13 +7,13 @@ from sqlalchemy import Connection, bindparam, delete, select
 
 from skyeval.store.database import Database, StoreUnavailable
 from skyeval.store.schema import memory
-from skyeval.store.sql import Upsert, now_ms
+from skyeval.store.sql import Upsert, among, now_ms
 
 _NEVER_MS = 2**62
 _PUT = Upsert.replacing(memory)
 _PUT_FIRST = Upsert(memory)
 _GET = select(memory.c.key, memory.c.value).where(
-    memory.c.key.in_(bindparam("keys", expanding=True)), memory.c.expires_ms > bindparam("now")
+    among(memory.c.key, "keys"), memory.c.expires_ms > bindparam("now")
 )
 
 

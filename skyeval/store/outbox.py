@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, select, update
 
 from skyeval.model import Frozen, Record
 from skyeval.store import tallies
 from skyeval.store.schema import outbox
-from skyeval.store.sql import exclusive
+from skyeval.store.sql import Upsert, among, exclusive
 from skyeval.store.tallies import Level
 
 Channels = Mapping[str, Callable[[Record], bool]]  # each channel, and which records it wants
@@ -19,8 +19,8 @@ PARCEL_RECORDS = 400
 _PARCEL_ROWS = 100
 
 _decode = msgspec.msgpack.Decoder(list[Record]).decode
-_INSERT = insert(outbox)
-_IDS = outbox.c.id.in_(bindparam("ids", expanding=True))
+_INSERT = Upsert.plain(outbox)
+_IDS = among(outbox.c.id, "ids")
 _SET_DUE = update(outbox).where(_IDS).values(due_ms=bindparam("until"))
 _DELETE = delete(outbox).where(_IDS).returning(outbox.c.size)
 _CONTENTS = select(outbox.c.records).where(_IDS).order_by(outbox.c.id)
@@ -55,7 +55,7 @@ def post(connection: Connection, records: Sequence[Record], channels: Channels) 
         if (wanted := [record for record in some if wants(record)])
     ]
     if rows:
-        connection.execute(_INSERT, rows)
+        _INSERT(connection, rows)
         tallies.shift(connection, Level.OUTBOX_BYTES, sum(row["size"] for row in rows))
 
 

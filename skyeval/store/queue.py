@@ -11,7 +11,7 @@ from skyeval.model import CHECKS, LIVE, Call, Frozen, Job, Reason
 from skyeval.store import evaluators, subjects, tallies
 from skyeval.store.schema import contents, jobs, unscored
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import chunks
+from skyeval.store.sql import Upsert, among, chunks
 from skyeval.store.tallies import Level, Tally
 
 LEASE_MS = 10_000
@@ -58,13 +58,13 @@ def job_from(connection: Connection, row: Row[Any]) -> Job:
     )
 
 
-_INSERT = insert(jobs)
+_INSERT = Upsert.plain(jobs)
 
 
 def put(connection: Connection, rows: Sequence[JobRow]) -> None:
     """Their evaluators must have been kept."""
     if rows:
-        connection.execute(_INSERT, rows)
+        _INSERT(connection, rows)
         _resize(connection, len(rows), sum(row["size"] for row in rows))
 
 
@@ -102,7 +102,7 @@ _NEWEST = (
     .limit(bindparam("most"))
     .with_for_update(skip_locked=True)
 )
-_IDS = jobs.c.id.in_(bindparam("ids", expanding=True))
+_IDS = among(jobs.c.id, "ids")
 _STILL_READY = select(jobs.c.id).where(_IDS, jobs.c.due_ms.is_(None)).with_for_update(skip_locked=True)
 _LEASE = (
     update(jobs)
@@ -113,7 +113,7 @@ _LEASE = (
 _CALLS = (
     select(*subjects.COLUMNS, subject_table.c.id, contents.c.content)
     .join_from(subject_table, contents)
-    .where(subject_table.c.id.in_(bindparam("ids", expanding=True)))
+    .where(among(subject_table.c.id, "ids"))
 )
 
 
@@ -156,7 +156,7 @@ def _fair_shares(connection: Connection, peers: dict[str, Any], most: int) -> li
     return ids
 
 
-_HELD = _IDS & jobs.c.token.in_(bindparam("tokens", expanding=True))
+_HELD = _IDS & among(jobs.c.token, "tokens")
 _SET_DUE = update(jobs).where(_HELD).values(due_ms=bindparam("until"))
 _TAKE = delete(jobs).where(_HELD).returning(jobs)
 

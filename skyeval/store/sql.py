@@ -1,18 +1,39 @@
 """The few places where the two engines spell things differently, and small helpers for rows."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import mmh3
-from sqlalchemy import Connection, CursorResult, Table, func, select
+from sqlalchemy import (
+    ARRAY,
+    JSON,
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Table,
+    Text,
+    bindparam,
+    func,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 T = TypeVar("T")
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
+
+_ROWS_A_STATEMENT = (64, 16, 4, 1)  # few sizes, so that the driver keeps each one prepared
 
 
 def now_ms() -> int:
@@ -28,15 +49,30 @@ def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+class _InList(FunctionElement[Any]):
+    inherit_cache = True
+
+
+@compiles(_InList)
+def _spell_in_list(element: _InList, compiler: SQLCompiler, **options: Any) -> str:
+    form = "IN (SELECT value FROM json_each({}))" if compiler.dialect.name == "sqlite" else "= ANY({})"
+    return form.format(compiler.process(element.clauses, **options))
+
+
+def among(column: Column[Any], parameter: str) -> ColumnElement[bool]:
+    """Like IN, but the list is one parameter, so the statement is prepared once for lists of any length."""
+    array: ARRAY[Any] = ARRAY(Text) if isinstance(column.type, Text) else ARRAY(BigInteger)
+    return column.bool_op("")(_InList(bindparam(parameter, type_=JSON().with_variant(array, "postgresql"))))
+
+
 class Upsert:
-    """An INSERT with an ON CONFLICT clause. Without `clause`, rows that exist are left alone."""
+    """An INSERT of many rows with an ON CONFLICT clause. Without `clause`, rows that exist are left alone."""
 
     def __init__(self, table: Table, clause: Callable[[Any], Any] | None = None) -> None:
-        inserts: dict[str, Any] = {"sqlite": sqlite.insert(table), "postgresql": postgresql.insert(table)}
-        self._statements = {
-            engine: clause(insert) if clause else insert.on_conflict_do_nothing()
-            for engine, insert in inserts.items()
-        }
+        self._on_sqlite, self._on_postgresql = (
+            clause(insert) if clause else insert.on_conflict_do_nothing()
+            for insert in (sqlite.insert(table), postgresql.insert(table))
+        )
 
     @classmethod
     def replacing(cls, table: Table, *key: str) -> "Upsert":
@@ -50,12 +86,43 @@ class Upsert:
             ),
         )
 
+    @classmethod
+    def plain(cls, table: Table) -> "Upsert":
+        """For rows that cannot exist yet."""
+        return cls(table, lambda new: new)
+
     def __call__(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[Any]:
         """Return the rows of its RETURNING clause, if it has one."""
         if not rows:
             return ()
-        result: CursorResult[Any] = connection.execute(self._statements[connection.dialect.name], rows)
-        return result.all() if result.returns_rows else ()
+        if connection.dialect.name != "sqlite":
+            result = connection.execute(self._on_postgresql, rows)
+            return result.all() if result.returns_rows else ()
+        returned: list[Any] = []
+        start = 0
+        for size in _ROWS_A_STATEMENT:
+            while len(rows) - start >= size:
+                sql, values_of, constants = _for_rows(self._on_sqlite, tuple(rows[0]), size)
+                values = chain(*map(values_of, rows[start : start + size]), constants)
+                result = connection.exec_driver_sql(sql, tuple(values))
+                returned += result.all() if result.returns_rows else ()
+                start += size
+        return returned
+
+
+@cache
+def _for_rows(
+    insert: Any, columns: tuple[str, ...], count: int
+) -> tuple[str, Callable[[Any], Any], list[Any]]:
+    """One SQLite statement for `count` rows, how to order a row's values, and the values that follow them.
+
+    The driver gives up the GIL at each step and has to win it back, so many rows go in one step.
+    SQLAlchemy's own batching costs more than SQLite's work does.
+    """
+    compiled = insert.compile(dialect=sqlite.dialect(), column_keys=columns)
+    sql = re.sub(r"(?<= VALUES )\([?, ]+\)", lambda row: ", ".join([row[0]] * count), str(compiled), count=1)
+    names, others = compiled.positiontup[: len(columns)], compiled.positiontup[len(columns) :]
+    return sql, itemgetter(*names), [compiled.params[name] for name in others]
 
 
 def exclusive(connection: Connection, name: str) -> None:

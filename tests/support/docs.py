@@ -92,4 +92,6 @@ def _run(service, command, *expected):
         if not missing or time.monotonic() > deadline:
             break
     assert not missing, f"$ {command}\n{done.stdout}{done.stderr}"
-    assert bool(done.returncode) == any(line.startswith("Error") for line in expected), done.stderr
+    assert bool(done.returncode) == any(
+        line.startswith(("Error", "Hold:", "Roll back:")) for line in expected
+    ), done.stderr
