@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skyeval.model import CHECKS, Evaluator, UserError, ValueType
+from skyeval.settings.alerts import AlertSettings
 from skyeval.settings.evaluators import FUNCTION, VARIABLE, EvaluatorEntry, source_of
 from skyeval.settings.filters import FIELDS
 from skyeval.settings.judge import NamedJudge
@@ -28,6 +29,7 @@ class Config:
     system_prompt: str
     levels: Levels
     privacy: Privacy
+    alerts: AlertSettings
     evaluators: Mapping[str, Evaluator]  # those defined; `evaluator` also knows the library
     rules: Mapping[str, Rule]
     switched_off: frozenset[str] = frozenset()  # evaluators

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from skyeval.model import CHECKS, DEFAULT_JUDGE, Evaluator
+from skyeval.settings.alerts import AlertSettings
 from skyeval.settings.config import Config
 from skyeval.settings.evaluators import EvaluatorEntry
 from skyeval.settings.judge import NamedJudge, members_first
@@ -33,6 +34,7 @@ class File(Section):
     evaluators: tuple[EvaluatorEntry, ...] = ()
     rules: tuple[Rule, ...] = ()
     privacy: Privacy = Privacy()
+    alerts: AlertSettings = AlertSettings()
 
     @field_validator("judges")
     @classmethod
@@ -48,13 +50,13 @@ def load_config(path: Path | str) -> Config:
     with source.placing_mistakes():
         if not isinstance(source.data, dict):
             raise Mistakes(Mistake((), "the file holds no settings: write at least `judge` and `tasks`"))
-        _fill_judges(source)
+        _fill_placeholders(source)
         return _resolve(validated(File, source.data, source.as_typed), source.path)
 
 
-def _fill_judges(source: YamlFile) -> None:
+def _fill_placeholders(source: YamlFile) -> None:
     """Nothing else may read the environment, or a prompt could carry a secret to the judge."""
-    for key in source.data.keys() & {"judge", "judges"}:
+    for key in source.data.keys() & {"judge", "judges", "alerts"}:
         source.data[key] = filled(source.data[key], {})
 
 
@@ -85,7 +87,7 @@ def _resolve(file: File, path: Path) -> Config:
         rules[rule.name] = rule
 
     judges = {DEFAULT_JUDGE: file.judge} | file.judges
-    config = Config(path, judges, system_prompt, file.level, file.privacy, evaluators, rules)
+    config = Config(path, judges, system_prompt, file.level, file.privacy, file.alerts, evaluators, rules)
     if mistakes := list(_evaluator_mistakes(config, entries)) or list(_rule_mistakes(config, file)):
         raise Mistakes(*mistakes)
     off = frozenset(entry.name for entry in entries.values() if not entry.enabled)
