@@ -76,6 +76,6 @@ def _next_steps(in_folder: bool, remove: bool) -> str:
     if in_folder:
         return f"{shown}\n`skyeval oap-config` writes the meter rules that these widgets chart."
     return (
-        f"{shown}\nFor alarms, follow all the steps of `skyeval oap-config`: an OAP does not start with an alarm"
-        " whose meter rule is not a file."
+        f"{shown}\nFor alarms, follow all the steps of `skyeval oap-config`:"
+        " an OAP does not start with an alarm whose meter rule is not a file."
     )
