@@ -51,7 +51,7 @@ def main():
         service = stack.enter_context(Service(folder, judge, **store))
         client, server = stack.enter_context(Client(service.grpc)), psutil.Process(service.process.pid)
         carry(client, requests, CONVERSATIONS)
-        paid = judge.stats()["answered"]
+        paid, memory = judge.stats()["answered"], server.memory_info().rss
 
         cpu, own_cpu, started = cpu_seconds(server.pid), time.process_time(), time.monotonic()
         carry(client, requests, options.evaluations)
@@ -64,7 +64,7 @@ def main():
         print(f"  replies alone: {count / replied:,.0f} a second")
         print(f"  server CPU: {each * 1000:.2f} ms each, or {1 / each:,.0f} a second on one core")
         print(f"  client CPU: {(time.process_time() - own_cpu) / count * 1000:.2f} ms each")
-        print(f"  server memory: {server.memory_info().rss / 2**20:.0f} MB")
+        print(f"  server memory: {memory >> 20} MB before, {server.memory_info().rss >> 20} MB after")
         print(f"  judge calls: {judge.stats()['answered'] - paid}; records: {service.count('records'):,}")
 
 

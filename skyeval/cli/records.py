@@ -107,7 +107,7 @@ def _export(export: "Export", query: RecordQuery, form: str, output: Path | None
     try:
         with engine.connect() as connection:
             pieces = encode(export.rows(connection, query))
-            _save(pieces, file) if file else _print(pieces)
+            save(pieces, file) if file else _print(pieces)
     except OperationalError as error:
         raise UserError(f"The export is incomplete, because the store failed: {error.orig}") from None
     finally:
@@ -134,7 +134,7 @@ def _print(pieces: Iterable[str]) -> None:
     sys.stdout.buffer.flush()
 
 
-def _save(pieces: Iterable[str], path: Path) -> None:
+def save(pieces: Iterable[str], path: Path) -> None:
     """An earlier file stays until the new one is whole. Only its owner can read it, like the store."""
     try:
         if path.exists() and not path.is_file():  # a device or a named pipe

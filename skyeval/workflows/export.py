@@ -91,7 +91,7 @@ class Export:
             columns = list(dict.fromkeys([*(name for name in _LEADING if name in columns), *columns]))
         yield "\ufeff" + ",".join(columns) + "\r\n"  # without the mark, Excel does not read it as UTF-8
         for row in rows:
-            cells = list(map(_cell, map(_flat(row).__getitem__, columns)))
+            cells = list(map(cell_of, map(_flat(row).__getitem__, columns)))
             shown = [fitted(cell) if type(cell) is str else cell for cell in cells]
             if shown != cells:
                 self.too_long += 1
@@ -127,8 +127,8 @@ class Export:
             promptVersion=subject.prompt_version,
         )
         if self.dataset:
-            return _conversation(content) | {name: row[name] for name in _OF_CALL}
-        return row | _conversation(content) if self.conversation else row
+            return conversation_of(content) | {name: row[name] for name in _OF_CALL}
+        return row | conversation_of(content) if self.conversation else row
 
 
 def _one_a_call(found: Iterable[Record]) -> Iterator[Record]:
@@ -144,12 +144,12 @@ def _one_a_call(found: Iterable[Record]) -> Iterator[Record]:
 
 
 def _is_whole(content: Content) -> bool:
-    sides = _conversation(content)
+    sides = conversation_of(content)
     filled = (side.strip() if isinstance(side, str) else side for side in (sides["input"], sides["output"]))
     return all(filled) and not content.marks & UNFIT_FOR_MEANS
 
 
-def _conversation(content: Content | None) -> Row:
+def conversation_of(content: Content | None) -> Row:
     if content is None:
         return dict.fromkeys(("input", "output", "expected", "context"))
     return {
@@ -200,7 +200,7 @@ def _flat(row: Row) -> Row:
     return {**row, **ref, "time": moment}
 
 
-def _cell(value: object) -> object:
+def cell_of(value: object) -> object:
     if type(value) is str:
         return guarded(value)
     if type(value) is bool:

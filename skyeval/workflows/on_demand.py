@@ -1,10 +1,12 @@
 """Judges a conversation that was handed in, while its sender waits."""
 
+import asyncio
 import dataclasses
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 from cachetools import LRUCache
 
 from skyeval.model import API, Call, Content, Job, SpanRef, Subject, TraceType, UserError
@@ -19,6 +21,7 @@ from skyeval.store.sql import now_ms
 TRACE_PREFIX = "api-"
 RETRY_SECONDS = 10
 PATIENT_SECONDS = 60
+_THREAD_BYTES = 2**15  # a megabyte of phone numbers takes a second to mask, which the relay must not wait for
 
 
 class NothingToRun(UserError):
@@ -70,7 +73,9 @@ class OnDemand:
         patient: bool = False,
     ) -> Evaluated:
         """With no evaluators named, the rules choose. If `patient`, a judge's pause is waited out."""
-        call = self._pipeline.catalog.masker.mask(Call(subject, content))
+        call, mask = Call(subject, content), self._pipeline.catalog.masker.mask
+        large = len(msgspec.msgpack.encode(content)) > _THREAD_BYTES
+        call = await asyncio.to_thread(mask, call) if large else mask(call)
         jobs = self._jobs(call, tuple(evaluators))
         evaluated = await self._pipeline.evaluation.now(
             call, jobs, patience_seconds=self._patience(jobs, patient), fresh=fresh
