@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, false, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, bindparam, false, func, select
 
 from skyeval.model import BACKFILL, LIVE, Mark, Record, RecordQuery, Source, ValueType
 from skyeval.record_json import MAX_NAME_LENGTH
@@ -147,13 +147,21 @@ def _within(column: ColumnElement[int], low: int | None, high: int | None) -> li
     return ([] if low is None else [column >= low]) + ([] if high is None else [column <= high])
 
 
-def _placed(query: RecordQuery, indexed: bool) -> list[ColumnElement[bool]]:
+def _placed(query: RecordQuery, series_ids: list[int] | None, indexed: bool) -> list[ColumnElement[bool]]:
     """The conditions on time and series. Adding 0 to a column keeps the planner from using its index."""
     end_ms, series_id = (column if indexed else column + 0 for column in records.c["end_ms", "series_id"])
     conditions = _within(end_ms, query.start_ms, query.end_ms)
-    if of_series := series_conditions(query):
-        conditions.append(series_id.in_(select(series.c.id).where(*of_series)))
+    if series_ids is not None:
+        # Spelt out, because PostgreSQL guesses a subquery's size and may then loop over it for every record.
+        listed = bindparam(None, series_ids, BigInteger, expanding=True, literal_execute=True)
+        conditions.append(series_id.in_(listed) if series_ids else false())
     return conditions
+
+
+def _series_ids(connection: Connection, query: RecordQuery) -> list[int] | None:
+    if conditions := series_conditions(query):
+        return [at for (at,) in AtOnce(select(series.c.id).where(*conditions))(connection)]
+    return None
 
 
 def _matching_ids(connection: Connection, query: RecordQuery) -> Select[Any]:
@@ -181,14 +189,16 @@ def _matching_ids(connection: Connection, query: RecordQuery) -> Select[Any]:
             end_ms = last_ms if query.end_ms is None else min(last_ms, query.end_ms)
             query = structs.replace(query, start_ms=start_ms, end_ms=end_ms)
 
-    walks_scores = False
+    walks_scores, series_ids = False, _series_ids(connection, query)
     if query.by_score and not few_subjects:
-        beyond_few = select(records.c.id).where(*_placed(query, indexed=True)).offset(FEW_RECORDS).limit(1)
+        beyond_few = (
+            select(records.c.id).where(*_placed(query, series_ids, indexed=True)).offset(FEW_RECORDS).limit(1)
+        )
         walks_scores = connection.scalar(beyond_few) is not None
     ppm = records.c.ppm if walks_scores else records.c.ppm + 0
-    conditions += _placed(query, indexed=not few_subjects and not walks_scores)
     conditions += _within(ppm, query.min_ppm, query.max_ppm)
     conditions += [ppm >= 0] * query.by_score  # what has no score has no place in that order
+    conditions += _placed(query, series_ids, indexed=not few_subjects and not walks_scores)
 
     order = [ppm] * query.by_score + [
         records.c.end_ms + 0 if few_subjects else records.c.end_ms,
