@@ -56,8 +56,6 @@ if __name__ == "__main__":
     parser.add_argument("--slots", type=int, default=64)
     parser.add_argument("--latency", type=float, default=0.25)
     given = parser.parse_args()
-    print(
-        f"Target: flat memory, and the judge's pace: {given.slots / given.latency:.0f} a second"
-    )
+    print(f"Target: flat memory, and the judge's pace: {given.slots / given.latency:.0f} a second")
     small, large = (measure(rows, given.slots, given.latency) for rows in (given.rows // 10, given.rows))
     print(f"Ten times the rows take {large / small:.2f} times the memory")

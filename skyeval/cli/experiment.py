@@ -193,7 +193,7 @@ def show(name: str, rows: int, task: str | None, as_json: bool) -> None:
 def compare(names: Sequence[str], rows: int, task: str | None, as_json: bool) -> None:
     """Show runs side by side, and the rows where they differ most.
 
-    `skyeval compare` tests whether a difference is more than chance.
+    `skyeval compare runs` tests whether a difference is more than chance.
     """
     if len(set(names)) < 2:
         raise click.UsageError("Name two or more runs; `skyeval experiment list` shows them.")

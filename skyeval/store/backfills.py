@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, delete, func, select, true, update
 
 from skyeval.model import BACKFILL, LIVE, Call, Frozen, Job, Kind, Subject
 from skyeval.store import coverage, evaluators, queue, subjects
@@ -135,8 +135,8 @@ def failures(connection: Connection, ids: Sequence[int], since_ms: int) -> dict[
 
 
 def withdraw(connection: Connection, ids: Sequence[int]) -> None:
-    """Take back the jobs that nobody is working on."""
-    idle = jobs.c.due_ms.is_(None) | jobs.c.token.is_(None)
+    """Take back the jobs that no server is working on."""
+    idle = jobs.c.due_ms.is_(None) | jobs.c.token.is_(None) if server_is_judging(connection) else true()
     for some in chunks(ids):
         queue.remove(connection, jobs.c.subject_id.in_(some), jobs.c.run == BACKFILL, idle)
 

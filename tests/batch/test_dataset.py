@@ -42,7 +42,9 @@ def delimited(delimiter):
         CSV.replace("input,output,expected", " Input , OUTPUT,Expected Output"),
         CSV.replace('?","', '?", "').replace("九点,", "九点"),
         CSV.replace("Nine\n", "Nine\n\ufeffinput,output,expected\n"),
+        f"```csv\n{CSV}```\n",
         JSONL,
+        f"```jsonl\n{JSONL}```\n",
         "\ufeff# from May\n" + JSONL.replace("\n", ",\r\n\r\n"),
         JSONL.replace('"expected"', '"expected_output"').replace('"input"', '"Input"'),
     ],
@@ -114,6 +116,8 @@ def test_a_row_keeps_its_id_wherever_it_stands(tmp_path):
     one = [row.trace_id for row in dataset(tmp_path, "input,output\na,1\nb,1\na,2\n").rows()]
     other = [row.trace_id for row in dataset(tmp_path, "input,output,context\nb,7,x\na,8,y\n").rows()]
     assert len(set(one)) == 3 and other == [one[1], one[0]]
+    spellings = [f"input,output\n{text},\0\n" for text in ("le caf\u00e9", "le\u00a0cafe\u0301")]
+    assert len({row.trace_id for text in spellings for row in dataset(tmp_path, text).rows()}) == 1
 
 
 TEXTS = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff") | st.just("\n"))

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -142,7 +143,9 @@ def _text(value: Any) -> str:
 
 
 def _hash(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:20]
+    """Saving a file again may change its spaces, or how its accents are encoded."""
+    words = unicodedata.normalize("NFC", "\0".join(parts)).split()
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:20]
 
 
 def _lacks(name: str, values: dict[str, Any]) -> str:

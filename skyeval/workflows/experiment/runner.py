@@ -5,13 +5,14 @@ import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import CHECKS, Call, Content, Job, Message, Reason, SpanRef, Subject, Text, TraceType
 from skyeval.pipeline.flow import Pipeline
+from skyeval.pipeline.loops import repeat
 from skyeval.pipeline.scoring import overall_record
 from skyeval.pipeline.workers import DRAIN_SECONDS
 from skyeval.receivers.dialects.text import name_of
@@ -28,6 +29,7 @@ SERVICE = "experiment"
 _PAGE = 100
 _MOST_IN_HAND = 2000
 _TICK_SECONDS = 0.25
+_SUMMARY_SECONDS = 2
 _USUAL_OUTPUT = (Message("assistant", (Text(USUAL_ANSWER),)),)
 
 
@@ -75,7 +77,8 @@ class Runner:
         """If it is cancelled, the calls in flight get a while to end, since they are paid for."""
         await self._database.write(experiments.put, self.run)
         self._done = 0
-        watching = asyncio.create_task(self._watch(on_progress))
+        beside = self._watch(on_progress), repeat("summaries", self._pipeline.catch_up, _SUMMARY_SECONDS)
+        watching = asyncio.gather(*beside, return_exceptions=True)
         try:
             async with aclosing(self._unfinished()) as steps:
                 async for step in steps:
@@ -90,7 +93,7 @@ class Runner:
         on_progress(self._done, ())
         await self._database.write(experiments.put, replace(self.run, finished=True))
 
-    async def _drain(self, watching: asyncio.Task[None]) -> None:
+    async def _drain(self, watching: asyncio.Future[Any]) -> None:
         if self._in_hand and not self._obstacles():
             await asyncio.wait(self._in_hand, timeout=DRAIN_SECONDS)
         for task in self._in_hand:

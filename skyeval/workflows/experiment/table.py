@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -22,7 +22,7 @@ _SPELLINGS = {name: name for name in COLUMNS} | {
 }
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30  # lines
-_NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 class Cells(NamedTuple):
@@ -36,8 +36,11 @@ def is_export(values: dict[str, Any]) -> bool:
     return "evaluationTime" in values and ("traceId" in values or "traceRef" in values)
 
 
-def read_table(path: Path) -> Iterator[Cells]:
-    """A row's own fault is its `problem`. One that spoils the rest of the file is a UserError."""
+def read_table(path: Path, needed: Sequence[str] = ("input",)) -> Iterator[Cells]:
+    """A row's own fault is its `problem`. One that spoils the rest of the file is a UserError.
+
+    A CSV's header is the first line with one of the `needed` columns.
+    """
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             lines = _lines(file, path)
@@ -49,14 +52,14 @@ def read_table(path: Path) -> Iterator[Cells]:
             if first.startswith("{"):
                 yield from _json_lines(chain(head, lines))
             elif first:
-                yield from _csv(head, lines, path)
+                yield from _csv(head, lines, path, needed)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_LENGTH + 1), ""), 1):
-        if _NOT_UTF8.search(line):
+        if _NOT_UTF8.search(line) or (number == 1 and "\0" in line):
             raise UserError(f'{path}:{number}: it is not UTF-8 text: save it as UTF-8 ("CSV UTF-8" in Excel)')
         if len(line) > MAX_ROW_LENGTH:
             raise UserError(f"{path}:{number}: the line is over {MAX_ROW_LENGTH:,} characters long")
@@ -64,11 +67,15 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "//"))
+    return line.lstrip().startswith(("#", "//", "```"))
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_\u200b-]", "", name).lower()
 
 
 def _column(name: str) -> str:
-    return _SPELLINGS.get(re.sub(r"[\s_\u200b-]", "", name).lower(), name.strip())
+    return _SPELLINGS.get(_bare(name), name.strip())
 
 
 def _repeated(columns: list[str]) -> str:
@@ -93,7 +100,7 @@ def _json_lines(lines: Iterator[str]) -> Iterator[Cells]:
             yield Cells(number, {}, 'write an object such as {"input": "...", "output": "..."}')
 
 
-def _header(head: list[str], path: Path) -> tuple[int, str, list[str]]:
+def _header(head: list[str], path: Path, needed: Sequence[str]) -> tuple[int, str, list[str]]:
     """Its line, delimiter and columns. A title or comments may stand above it."""
     found = [
         (number, delimiter, list(map(_column, cells)))
@@ -101,20 +108,20 @@ def _header(head: list[str], path: Path) -> tuple[int, str, list[str]]:
         for delimiter in _DELIMITERS
         for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
     ]
-    if header := next((one for one in found if "input" in one[2]), None):
+    if header := next((one for one in found if any(_bare(name) in needed for name in one[2])), None):
         if problem := _repeated(header[2]):
             raise UserError(f"{path}:{header[0]}: {problem}")
         return header
     number, _, columns = max(found[: 3 * len(_DELIMITERS)], key=lambda one: len(one[2]), default=(1, "", []))
     seen = ", ".join(columns)[:200]
     raise UserError(
-        f"{path}:{number}: no column is named input; the header should be like input,output ({seen})"
+        f"{path}:{number}: no column is named {needed[0]}, only {seen}: name the columns in a header"
     )
 
 
-def _csv(head: list[str], rest: Iterator[str], path: Path) -> Iterator[Cells]:
+def _csv(head: list[str], rest: Iterator[str], path: Path, needed: Sequence[str]) -> Iterator[Cells]:
     csv.field_size_limit(MAX_ROW_LENGTH)
-    above, delimiter, columns = _header(head, path)
+    above, delimiter, columns = _header(head, path, needed)
     guarded = is_export(dict.fromkeys(columns))
     reader = csv.reader(chain(head[above:], rest), delimiter=delimiter, skipinitialspace=True, strict=True)
     usual_width = 0
@@ -127,7 +134,7 @@ def _csv(head: list[str], rest: Iterator[str], path: Path) -> Iterator[Cells]:
         except csv.Error:
             fix = 'end a quoted cell with " right before the delimiter, and write a quote inside it as ""'
             raise UserError(f"{path}:{number}: the quotes in this row do not pair up: {fix}") from None
-        if not any(map(str.strip, cells)) or _is_header(cells, columns):
+        if "".join(cells).strip() in ("", "```") or _is_header(cells, columns):
             continue
         usual_width = usual_width or max(len(columns), len(cells))
         if len(cells) > usual_width or any(map(str.strip, cells[len(columns) :])):
