@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from skyeval.store.database import open_database
@@ -8,6 +10,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--postgres", action="store_true", help="run the store's tests on PostgreSQL, not SQLite"
     )
+
+
+def pytest_configure():
+    """A developer's own settings would point tests at a real OAP, store or judge."""
+    for name in [name for name in os.environ if name.startswith(("SW_", "AI_EVALUATION_"))]:
+        del os.environ[name]
 
 
 @pytest.fixture(scope="session")

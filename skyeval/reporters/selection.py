@@ -7,7 +7,7 @@ from skyeval.model import API, EXPERIMENT, LIVE, Record, Source, Subject
 
 
 def is_of_real_traffic(record: Record) -> bool:
-    """Experiments and one-off API calls have no span that a backend knows, and re-scores only test a judge."""
+    """Experiments and one-off API calls have no span that a backend knows; re-scores only test a judge."""
     return record.run != API and not record.run.startswith(EXPERIMENT)
 
 
