@@ -101,12 +101,13 @@ class Evaluation:
         jobs: Sequence[Job],
         *,
         patience_seconds: float,
+        through_pauses: bool = True,
         fresh: bool = False,
         store: bool = True,
     ) -> Evaluated:
         """For a masked call. What would put a queued job back is waited out, while patience lasts."""
         deadline_ms = now_ms() + patience_seconds * 1000
-        graded = [self._grade_until(call, job, deadline_ms, fresh) for job in jobs]
+        graded = [self._grade_until(call, job, deadline_ms, through_pauses, fresh) for job in jobs]
         results = [await graded[0]] if len(graded) == 1 else await asyncio.gather(*graded)
         parts = [record for result in results for record in result.records]
         ended = tuple(
@@ -124,9 +125,13 @@ class Evaluation:
             {one.name: f"{result.reason}: {result.detail}" for _, result in ended for one in result.left},
         )
 
-    async def _grade_until(self, call: Call, job: Job, deadline_ms: float, fresh: bool) -> Result:
+    async def _grade_until(
+        self, call: Call, job: Job, deadline_ms: float, through_pauses: bool, fresh: bool
+    ) -> Result:
         result, tries = await self._grade(call, job, 0, fresh), 0
         while result.retry_ms is not None and result.retry_ms < deadline_ms:
+            if not through_pauses and self._lanes.graders[job.lane].problem:
+                break
             await asyncio.sleep(result.retry_ms / 1000 - time.time())
             tries += result.uses_try
             again = await self._grade(call, replace(job, evaluators=result.left), tries, fresh)

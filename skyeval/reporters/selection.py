@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
-from skyeval.model import API, EXPERIMENT, LIVE, Record, Source, Subject
+from skyeval.model import BACKFILL, LIVE, Record, Source, Subject
 
 
 def is_of_real_traffic(record: Record) -> bool:
     """Experiments and one-off API calls have no span that a backend knows; re-scores only test a judge."""
-    return record.run != API and not record.run.startswith(EXPERIMENT)
+    return record.run in (LIVE, BACKFILL)
 
 
 def feeds_meters(record: Record) -> bool:
