@@ -20,7 +20,7 @@ class Gate:
         self._taken = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._line = asyncio.Lock()
-        self._last_turn = -math.inf
+        self._last_turn = self._last_spread = -math.inf
 
     @property
     def capacity(self) -> int:
@@ -42,17 +42,23 @@ class Gate:
 
     async def turn(self) -> float:
         """Wait until the next call may leave, and return that time."""
-        async with self._line:
-            while (delay := (due := self._next_turn()) - (now := time.monotonic())) > 0.001:  # noqa: ASYNC110
-                await asyncio.sleep(delay)
-            self._last_turn = max(due, now - max(_TIMER_SLACK, 0.5 / self.rate.per_second))
-            self.rate.sent(now)
-            return now
-
-    def _next_turn(self) -> float:
         # Spreading a window's calls lets the first refusal come back before the rest have left.
         spread = min((self.window.latency or 0) / (3 * self.window.size), 0.02)
-        return max(self._last_turn + max(1 / self.rate.per_second, spread), self.rate.held_until)
+        self._last_spread = max(self._last_spread + spread, time.monotonic() - _TIMER_SLACK)
+        if (delay := self._last_spread - time.monotonic()) > _TIMER_SLACK:
+            await asyncio.sleep(delay)
+        # A lock passes one call for each pass of the event loop, so only calls that must wait take it.
+        if self._due() - time.monotonic() > 0.001:
+            async with self._line:
+                while (delay := self._due() - time.monotonic()) > 0.001:  # noqa: ASYNC110
+                    await asyncio.sleep(delay)
+        now = time.monotonic()
+        self._last_turn = max(self._due(), now - max(_TIMER_SLACK, 0.5 / self.rate.per_second))
+        self.rate.sent(now)
+        return now
+
+    def _due(self) -> float:
+        return max(self._last_turn + 1 / self.rate.per_second, self.rate.held_until)
 
     def _grant(self) -> None:
         while self._waiting and self._taken < self.window.size:
