@@ -19,8 +19,7 @@ from skyeval.settings.rules import Rule
 from skyeval.store.sql import now_ms
 
 TRACE_PREFIX = "api-"
-RETRY_SECONDS = 10
-PATIENT_SECONDS = 60
+PATIENCE_SECONDS = 60
 _THREAD_BYTES = 2**15  # a megabyte of phone numbers takes a second to mask, which the relay must not wait for
 
 
@@ -78,26 +77,27 @@ class OnDemand:
         call = await asyncio.to_thread(mask, call) if large else mask(call)
         jobs = self._jobs(call, tuple(evaluators))
         evaluated = await self._pipeline.evaluation.now(
-            call, jobs, patience_seconds=self._patience(jobs, patient), fresh=fresh
+            call,
+            jobs,
+            patience_seconds=PATIENCE_SECONDS,
+            through_pauses=patient and self._configured(jobs),
+            fresh=fresh,
         )
         if not evaluated.records:
             causes = list(dict.fromkeys(evaluated.failures.values()))
-            said = " ".join([f"No verdict ({'; '.join(causes)}).", *self.problems(jobs)])
+            said = " ".join([f"No verdict ({'; '.join(causes)}).", *self._problems(jobs)])
             raise NoVerdict(said, causes)
         return evaluated
 
-    def problems(self, jobs: Sequence[Job]) -> list[str]:
+    def _problems(self, jobs: Sequence[Job]) -> list[str]:
         graders = self._pipeline.lanes.graders
         found = (graders[job.lane].problem for job in jobs if job.lane in graders)
         # What a paused judge says of the queue is not true of a call that never stood in it.
         return [problem.replace(" Its work is kept.", "") for problem in dict.fromkeys(found) if problem]
 
-    def _patience(self, jobs: Sequence[Job], patient: bool) -> float:
-        if not self.problems(jobs):
-            return PATIENT_SECONDS if patient else RETRY_SECONDS
+    def _configured(self, jobs: Sequence[Job]) -> bool:
         judges = self._config.all_judges
-        unconfigured = any(job.lane in judges and judges[job.lane].missing for job in jobs)
-        return PATIENT_SECONDS if patient and not unconfigured else 0
+        return not any(job.lane in judges and judges[job.lane].missing for job in jobs)
 
     def _jobs(self, call: Call, names: tuple[str, ...]) -> tuple[Job, ...]:
         catalog = self._pipeline.catalog

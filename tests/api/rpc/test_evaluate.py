@@ -143,7 +143,7 @@ def test_any_text_becomes_storable_or_is_refused(question, answer, role, said):
     ],
 )
 def test_a_judges_failure_is_a_status_and_never_a_score(api, monkeypatch, reply, code):
-    monkeypatch.setattr(on_demand, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(on_demand, "PATIENCE_SECONDS", 0)
     api.judge.reply = lambda _: reply
     assert failure(api.client.evaluate, "Q", "A").code is code
     assert not list(api.client.records())
