@@ -34,10 +34,10 @@ _COLOURS = {"fail": "red", "warning": "yellow", "good": "green", "excellent": "g
 def run_demo(stay: bool, as_json: bool) -> None:
     screen = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
     settings, judge = load_settings(), choose_judge()
-    _need("skywalking", "the SkyWalking agent", "--no-binary apache-skywalking 'skyeval[demo]'")
+    _need("skywalking", "the SkyWalking agent", "--no-binary apache-skywalking '.[demo]'")
     screen.print(f"Judge: {printable(judge.model)}{', embedded' * judge.embedded}", style="bold")
     if judge.embedded:
-        _need("mistralrs", "the embedded model's library, or AI_EVALUATION_ENDPOINT", "'skyeval[local]'")
+        _need("mistralrs", "the embedded model's library, or AI_EVALUATION_ENDPOINT", "'.[local]'")
         _download(screen, judge.model)
     try:
         asyncio.run(_demo(screen, settings, judge, stay, as_json))

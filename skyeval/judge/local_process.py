@@ -28,7 +28,7 @@ def main(model: str) -> None:
         weights = mistralrs.Which.Plain(model_id=model_folder(model))
         runner = mistralrs.Runner(weights, in_situ_quant="Q8_0", max_seqs=1)
     except ImportError:
-        print("install it with: pip install 'skyeval[local]'", file=parent)
+        print("install it from skyeval's folder with: pip install '.[local]'", file=parent)
         return
     except BaseException as error:  # a panic in Rust is no Exception
         print(f"{model}: {' '.join(str(error).split())}", file=parent)

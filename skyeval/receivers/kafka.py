@@ -36,7 +36,7 @@ async def consume(settings: Settings, sink: Sink) -> None:
         from aiokafka.errors import KafkaError
     except ImportError:
         raise UserError(
-            f"{variable('kafka_bootstrap_servers')} needs the kafka extra: pip install 'skyeval[kafka]'"
+            f"{variable('kafka_bootstrap_servers')} needs the kafka extra: pip install '.[kafka]'"
         ) from None
     options = _options(settings)
     for name in _LOGGERS:

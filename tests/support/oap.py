@@ -5,12 +5,13 @@ with Oap(tmp_path) as oap:
     assert oap.eventually(lambda: oap.trace(trace_id))
 """
 
+import contextlib
+import itertools
 import os
 import socket
 import subprocess
 import time
 from base64 import b64encode
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -39,10 +40,16 @@ EVENTS = """query($duration: Duration!) {
     uuid name type message startTime endTime source { service } parameters { key value } } } }"""
 
 
+# Below the range that the system hands to outgoing connections, and apart from other test processes.
+_PORTS = itertools.cycle(range(start := 12_000 + os.getpid() % 200 * 100, start + 100))
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    found = []
+    while len(found) < count:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            found.append(port)
+    return found
 
 
 def pairs(items):
