@@ -17,6 +17,12 @@ REMAINS = (
     " The judge's provider, an OTLP backend and your backups may hold copies too."
 )
 
+EXAMPLES_REMAIN = (
+    "\nFew-shot examples made from these calls were taken out of every stored version of {}, and all examples"
+    " out of the stored prompts. An example that was copied into ai-evaluation.yml stays, and comes back into"
+    " the store, until you delete it there."
+)
+
 
 @click.command()
 @click.option("--trace-id", "--trace", help="Erase this trace.")
@@ -30,42 +36,52 @@ def forget(trace_id: str | None, session: str | None, user: str | None, yes: boo
     Give the id as the application sent it. The tags that hold session and user ids are set under
     `privacy` in ai-evaluation.yml.
     """
-    from skyeval.store import erasure
+    from skyeval.store import erasure, examples, labels
 
     if sum(value is not None for value in (trace_id, session, user)) != 1 or not (
         trace_id or session or user
     ):
         raise click.UsageError("Give one of --trace-id, --session and --user.")
 
-    async def work(pipeline: "Pipeline") -> tuple[erasure.Match, int]:
+    async def work(pipeline: "Pipeline") -> tuple[erasure.Match, int, int, list[str]]:
         database, identity = pipeline.database, pipeline.catalog.masker.identity
         wanted = trace_id, session and identity(session), user and identity(user)
         matched = await database.read(erasure.match, *wanted)
         if not matched.trace_ids:
             raise UserError(f"Nothing was erased: no call matches {printable(trace_id or session or user)}.")
+        labelled = await database.read(labels.on_calls, matched.subject_ids)
         if not yes:
             click.confirm(
-                f"Erase {len(matched.subject_ids)} calls in {len(matched.trace_ids)} traces?",
+                f"Erase {len(matched.subject_ids)} calls in {len(matched.trace_ids)} traces"
+                + (f", with {labelled} labels that people gave them?" if labelled else "?"),
                 abort=True,
                 err=True,
             )
             matched = await database.read(erasure.match, *wanted)  # more may have come while it waited
+        copies = await database.read(examples.copied, matched.subject_ids)
+        showing = await database.read(examples.holding, copies)
         erased = await database.write(pipeline.results.forget, matched)
         await database.read(erasure.clear_journal)
-        return matched, erased
+        return matched, erased, labelled, sorted({evaluator.name for evaluator in showing.values()})
 
-    matched, erased = with_pipeline(work)
+    matched, erased, labelled, taught = with_pipeline(work)
+    remains = REMAINS + (EXAMPLES_REMAIN.format(", ".join(taught)) if taught else "")
     if as_json:
         print_json(
             {
                 "calls": len(matched.subject_ids),
                 "records": erased,
+                "labels": labelled,
+                "evaluatorsChanged": taught,
                 "traceIds": matched.trace_ids,
-                "remains": REMAINS,
+                "remains": remains,
             }
         )
         return
-    click.echo(f"Erased {len(matched.subject_ids)} calls and {erased} records.\n{REMAINS}")
+    with_labels = f", with {labelled} labels" if labelled else ""
+    click.echo(
+        printable(f"Erased {len(matched.subject_ids)} calls and {erased} records{with_labels}.\n{remains}")
+    )
     more = len(matched.trace_ids) - 20
     click.echo(
         printable("Traces: " + ", ".join(matched.trace_ids[:20]))

@@ -58,17 +58,29 @@ def compare(samples: Mapping[K, Samples], thresholds: Thresholds | None = None) 
     for key, sides in samples.items():
         if not sides.baseline or not sides.candidate:
             raise UserError(f"The {'candidate' if sides.baseline else 'baseline'} has no scores for {key}.")
-    results = [_measure(sides, thresholds.alpha / len(samples)) for sides in samples.values()]
-    adjusted = holm([result.p_value for result in results])
+    alpha = thresholds.alpha / max(1, len(samples))
+    return decide({key: measure(sides, alpha) for key, sides in samples.items()}, thresholds)
+
+
+def decide(measured: Mapping[K, Comparison], thresholds: Thresholds) -> dict[K, Comparison]:
+    """For comparisons that were measured one at a time, each with its part of alpha."""
+    adjusted = holm([result.p_value for result in measured.values()])
     return {
         key: replace(result, adjusted_p=p_value, decision=_decide(result, p_value, thresholds))
-        for key, result, p_value in zip(samples, results, adjusted, strict=True)
+        for (key, result), p_value in zip(measured.items(), adjusted, strict=True)
     }
 
 
-def overall(comparisons: Iterable[Comparison]) -> Decision:
+def alike(result: Comparison, thresholds: Thresholds) -> Decision:
+    """For two judges of the same calls, where scoring higher is no better than scoring lower."""
+    if abs(result.difference) > thresholds.tolerance and result.adjusted_p < thresholds.alpha:
+        return Decision.ROLL_BACK
+    return Decision.SHIP if max(-result.low, result.high) < thresholds.tolerance else Decision.HOLD
+
+
+def overall(each: Iterable[Decision]) -> Decision:
     """Ship only if every comparison says so, and roll back if any does."""
-    decisions = {comparison.decision for comparison in comparisons}
+    decisions = set(each)
     if Decision.ROLL_BACK in decisions:
         return Decision.ROLL_BACK
     return Decision.SHIP if decisions == {Decision.SHIP} else Decision.HOLD
@@ -89,7 +101,7 @@ def _decide(result: Comparison, adjusted_p: float, thresholds: Thresholds) -> De
     return Decision.SHIP if result.low > bar else Decision.HOLD
 
 
-def _measure(sides: Samples, alpha: float) -> Comparison:
+def measure(sides: Samples, alpha: float) -> Comparison:
     old, new = moments(sides.baseline), moments(sides.candidate)
     difference = new.mean - old.mean
     if sides.paired:

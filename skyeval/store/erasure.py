@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, Connection, delete, select
 
 from skyeval.model import Frozen, Kind
-from skyeval.store import early_feedback, outbox, queue
+from skyeval.store import early_feedback, examples, outbox, queue
+from skyeval.store.labels import IMPORTED
 from skyeval.store.schema import attempts, fragments, gatherings, jobs, memory, records, subjects
 from skyeval.store.sql import chunks
 
@@ -13,6 +14,7 @@ from skyeval.store.sql import chunks
 def erase(connection: Connection, subject_ids: Sequence[int]) -> int:
     """Give the number of records that went with them."""
     erased = 0
+    examples.erase(connection, examples.copied(connection, subject_ids))
     for ids in chunks(subject_ids):
         queue.remove(connection, jobs.c.subject_id.in_(ids))
         for table in (records, attempts):
@@ -40,7 +42,7 @@ def match(connection: Connection, trace_id: str | None, session: str | None, use
         for name, value in (("trace_id", trace_id), ("session_id", session), ("user_id", user))
         if value is not None
     )
-    matched = found(column == value)
+    matched = found(column.in_([value, IMPORTED + value]) if trace_id else column == value)
     traces = sorted({trace for trace, _ in matched.values()})
     for some in chunks(traces):
         matched |= found(subjects.c.trace_id.in_(some), column.is_(None) | (subjects.c.kind == Kind.TRACE))

@@ -18,11 +18,13 @@ from sqlalchemy import (
     update,
 )
 
-from skyeval.model import PPM, Call, Frozen
+from skyeval.model import API, PPM, Call, Content, Frozen
 from skyeval.store import subjects
 from skyeval.store.schema import contents, metadata, owned_by_subject, required
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import Upsert
+from skyeval.store.sql import Upsert, chunks
+
+IMPORTED = f"{API}-label-"  # starts the trace id of a conversation that came with its label
 
 labels = Table(
     "labels",
@@ -47,7 +49,7 @@ class Label(Frozen, frozen=True):
     note: str = ""
     random: bool = False  # given blind, to a call that was drawn at random
     gold: bool = False
-    exchange: int = 0  # a hash of the question and answer, by which an evaluator's example is recognised
+    exchange: int = 0  # a hash of the call as an evaluator's example; 0 if its text had expired
     labelled_ms: int = 0
 
     @property
@@ -85,13 +87,14 @@ def with_calls(connection: Connection, task: str | None = None, gold: bool = Fal
     query = (
         select(*subjects.COLUMNS, contents.c.content, labels)
         .join_from(labels, subject_table)
-        .join(contents, contents.c.subject_id == labels.c.subject_id)
+        .outerjoin(contents, contents.c.subject_id == labels.c.subject_id)
         .where(*_chosen(task, None, gold))
         .order_by(*labels.primary_key)
     )
     for row in connection.execute(query, execution_options={"yield_per": 200}):
         content, *label = row[len(subjects.COLUMNS) :]
-        yield Labelled(Label(*label), Call(subjects.subject_from(row), subjects.decode_content(content)))
+        text = subjects.decode_content(content) if content else Content()
+        yield Labelled(Label(*label), Call(subjects.subject_from(row), text))
 
 
 def gold_set(connection: Connection, task: str | None = None) -> list[Labelled]:
@@ -106,9 +109,15 @@ def counts(connection: Connection) -> dict[str, tuple[int, int, int]]:
     return {task: (total, random, gold) for task, total, random, gold in connection.execute(query)}
 
 
+def on_calls(connection: Connection, subject_ids: Sequence[int]) -> int:
+    counted = select(func.count()).select_from(labels)
+    return sum(connection.scalar(counted.where(*_chosen(None, ids))) or 0 for ids in chunks(subject_ids))
+
+
 def set_gold(connection: Connection, task: str, subject_ids: Sequence[int] | None, gold: bool) -> int:
-    """Without ids, for all the task's labels. Give how many there were."""
-    return connection.execute(update(labels).where(*_chosen(task, subject_ids)).values(gold=gold)).rowcount
+    """Without ids, for all the task's labels. Give how many there were that have their call's text."""
+    chosen = update(labels).where(*_chosen(task, subject_ids), labels.c.exchange != 0)
+    return connection.execute(chosen.values(gold=gold)).rowcount
 
 
 def remove(connection: Connection, task: str, subject_ids: Sequence[int] | None) -> int:

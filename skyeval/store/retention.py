@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import Column, Connection, delete, exists, func, select, text, update
+from sqlalchemy import Column, ColumnElement, Connection, delete, exists, func, select, text, update
 
+from skyeval.store.examples import examples
+from skyeval.store.labels import labels
+from skyeval.store.samples import OPEN_MS, draws, samples
 from skyeval.store.schema import (
     attempts,
     contents,
@@ -17,7 +20,7 @@ from skyeval.store.schema import (
     thinning,
     unscored,
 )
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS
+from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.store.tallies import Tally
 
 STEP = 500
@@ -27,15 +30,25 @@ _INDEX_ALLOWANCE = 1.4
 
 
 def oldest(connection: Connection, with_content: bool, before_ms: int | None, most: int = STEP) -> list[int]:
-    """The oldest subjects that no job waits for."""
+    """The oldest subjects that no job waits for, and that people have not worked on."""
     key = contents.c.subject_id if with_content else subjects.c.id
-    ages = select(key, subjects.c.received_ms).order_by(key)
+    ages = select(key, subjects.c.received_ms).where(*_not_spared(key)).order_by(key)
     ages = ages.join_from(contents, subjects) if with_content else ages
     first = connection.execute(ages.limit(1)).first()
     if first is None or (before_ms is not None and first.received_ms >= before_ms):
         return []  # the usual case, which is spared a walk through the backlog
     idle = connection.execute(ages.where(~exists().where(jobs.c.subject_id == key)).limit(most))
     return [at for at, received_ms in idle if before_ms is None or received_ms < before_ms]
+
+
+def _not_spared(key: Column[int]) -> list[ColumnElement[bool]]:
+    """Labels are costly, and useless without the call's text."""
+    under_review = select(samples.c.id).where(samples.c.created_ms > now_ms() - OPEN_MS)
+    return [
+        ~exists().where(labels.c.subject_id == key),
+        ~exists().where(examples.c.subject_id == key),
+        ~exists().where(draws.c.subject_id == key, draws.c.sample_id.in_(under_review)),
+    ]
 
 
 def drop_contents(connection: Connection, ids: list[int]) -> None:

@@ -53,11 +53,10 @@ draws = Table(
 class Frame(Frozen, frozen=True):
     """The traffic that a sample stands for, as it was at the draw."""
 
-    evaluator_version: str
     start_ms: int
     end_ms: int
     calls: int
-    where: dict[str, str] = {}
+    where: dict[str, str] = msgspec.field(default_factory=dict)
     judged: dict[str, float] | None = None  # the fields of the judge's Estimate
     next_priority: float = 0.0  # of the first call that was not drawn
 

@@ -36,9 +36,11 @@ def test_ship_hold_or_roll_back():
 
 def test_one_bad_task_rolls_back_and_one_unsure_task_holds():
     good, unsure, bad = sides(0.7, 0.8), sides(0.8, 0.8, size=30), sides(0.8, 0.7)
-    assert overall(compare({1: good, 2: good}).values()) is Decision.SHIP
-    assert overall(compare({1: good, 2: unsure}).values()) is Decision.HOLD
-    assert overall(compare({1: good, 2: unsure, 3: bad}).values()) is Decision.ROLL_BACK
+    assert overall(one.decision for one in compare({1: good, 2: good}).values()) is Decision.SHIP
+    assert overall(one.decision for one in compare({1: good, 2: unsure}).values()) is Decision.HOLD
+    assert (
+        overall(one.decision for one in compare({1: good, 2: unsure, 3: bad}).values()) is Decision.ROLL_BACK
+    )
     assert overall([]) is Decision.HOLD
 
 

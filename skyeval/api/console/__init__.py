@@ -4,15 +4,17 @@ from pathlib import Path
 
 from aiohttp import web
 
-from skyeval.api.console import catalog, experiments, health, overview, pages, records
+from skyeval.api.console import alerts, catalog, experiments, health, overview, pages, records, review
 from skyeval.api.console.pages import Section
 from skyeval.pipeline.flow import Pipeline
 
 # In the order of the navigation.
 SECTIONS: tuple[Section, ...] = (
     Section("Overview", "/console", overview.routes),
+    Section("Alerts", "/console/alerts", alerts.routes),
     Section("Records", "/console/records", records.routes),
     Section("Experiments", "/console/experiments", experiments.routes),
+    Section("Review", "/console/review", review.routes),
     Section("Health", "/console/health", health.routes),
     Section("Evaluators", "/console/evaluators", catalog.evaluator_routes),
     Section("Rules", "/console/rules", catalog.rule_routes),

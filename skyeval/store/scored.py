@@ -1,0 +1,111 @@
+"""Verdicts as the statistics need them: a few columns of any number of records, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import mmh3
+from sqlalchemy import Connection, Select, exists, func, select
+
+from skyeval.model import PPM, UNFIT_FOR_MEANS, Frozen, RecordQuery, Source
+from skyeval.store.records import series_conditions
+from skyeval.store.schema import contents, records, series, subjects
+from skyeval.store.sql import chunks
+
+_OWN_SEED = 1  # the hash that chose which traces to judge must not choose among them again
+
+
+class Grader(NamedTuple):
+    """Scores can be compared only where all of these are the same."""
+
+    task: str
+    value_type: str
+    evaluator_version: str
+    judge_model: str
+
+
+class Scored(Frozen, frozen=True, gc=False):
+    trace_id: str
+    subject_id: int
+    ppm: int | None
+    text: str | None
+    sample_rate: float
+    request_key: str
+    end_ms: int
+
+    @property
+    def value(self) -> float | str | None:
+        return self.text if self.ppm is None else self.ppm / PPM
+
+
+_FIT = [~records.c.marks.contains(mark.value) for mark in sorted(UNFIT_FOR_MEANS)]
+_SCORED = (subjects.c.trace_id, *records.c[Scored.__struct_fields__[1:]])
+_GRADER = series.c[Grader._fields]
+
+
+def _matching(
+    chosen: Select[*tuple[Any, ...]], query: RecordQuery, with_text: bool
+) -> Select[*tuple[Any, ...]]:
+    """Only the filters on series, time, prompt version and `applies` count."""
+    chosen = chosen.where(records.c.series_id.in_(select(series.c.id).where(*series_conditions(query))))
+    if query.start_ms is not None:
+        chosen = chosen.where(records.c.end_ms >= query.start_ms)
+    if query.end_ms is not None:
+        chosen = chosen.where(records.c.end_ms <= query.end_ms)
+    if query.applies:
+        chosen = chosen.where(records.c.ppm.is_not(None) | records.c.text.is_not(None), *_FIT)
+    if query.prompt_version is not None:
+        own = subjects.alias()
+        same = own.c.id == records.c.subject_id, own.c.prompt_version == query.prompt_version
+        chosen = chosen.where(exists().where(*same))
+    return (
+        chosen.where(exists().where(contents.c.subject_id == records.c.subject_id)) if with_text else chosen
+    )
+
+
+def counts(connection: Connection, query: RecordQuery, with_text: bool = False) -> dict[Grader, int]:
+    counted = select(records.c.series_id, func.count().label("records")).group_by(records.c.series_id)
+    each = _matching(counted, query, with_text).subquery()
+    summed = select(*_GRADER, func.sum(each.c.records)).join_from(
+        each, series, series.c.id == each.c.series_id
+    )
+    return {Grader(*row[:-1]): int(row[-1]) for row in connection.execute(summed.group_by(*_GRADER))}
+
+
+def read(connection: Connection, query: RecordQuery, share: float, with_text: bool = False) -> list[Scored]:
+    """Of a share of the traces, which is the same in every query. A call that was judged twice comes once."""
+    below = share * 2**32
+    rows = _matching(select(*_SCORED).join_from(records, subjects), query, with_text)
+    found = connection.execute(rows, execution_options={"yield_per": 2000})
+    kept = {
+        row[1]: Scored(*row)
+        for some in found.partitions()
+        for row in some
+        if mmh3.hash(row[0], _OWN_SEED, signed=False) < below
+    }
+    return list(kept.values())
+
+
+class Judged(Frozen, frozen=True):
+    grader: Grader
+    scored: Scored
+    reason: str
+
+
+def of_calls(connection: Connection, task: str, subject_ids: Sequence[int]) -> Iterator[Judged]:
+    """What judges and checks said of them in any run, each call's latest verdict last."""
+    query = (
+        select(*_GRADER, *_SCORED, records.c.reason)
+        .join_from(records, subjects)
+        .join(series, series.c.id == records.c.series_id + 0)  # so that the planner starts from the calls
+        .where(series.c.task == task, series.c.source.in_([Source.JUDGE, Source.CHECK]))
+        .order_by(records.c.id)
+    )
+    for ids in chunks(subject_ids):
+        for row in connection.execute(query.where(records.c.subject_id.in_(ids))).all():
+            yield Judged(Grader(*row[: len(_GRADER)]), Scored(*row[len(_GRADER) : -1]), row[-1])
+
+
+def names_in(connection: Connection, field: str) -> list[str]:
+    """The models or prompt versions that there are, for a message about one that is not."""
+    column = (series if field in series.c else subjects).c[field]
+    return list(connection.scalars(select(column).distinct().where(column != "").limit(200)))

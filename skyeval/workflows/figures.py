@@ -1,0 +1,25 @@
+"""Estimates and agreement as JSON."""
+
+from typing import Any
+
+from skyeval.stats.agreement import Agreement
+from skyeval.stats.intervals import Estimate
+
+
+def estimate_json(estimate: Estimate) -> dict[str, Any]:
+    return {"mean": estimate.mean, "low": estimate.low, "high": estimate.high, "count": estimate.count}
+
+
+def agreement_json(found: Agreement) -> dict[str, Any]:
+    return {
+        "count": found.count,
+        "accuracy": found.accuracy,
+        "accuracyLow": found.accuracy_low,
+        "accuracyHigh": found.accuracy_high,
+        "kappa": found.kappa,
+        "pearson": found.pearson,
+        "spearman": found.spearman,
+        "bias": found.bias,
+        "classes": found.classes,
+        "confusion": found.confusion,
+    }

@@ -1,0 +1,68 @@
+"""Retention spares what people worked on, and forget does not."""
+
+import asyncio
+from unittest.mock import patch
+
+from skyeval.model import Job, RecordQuery
+from skyeval.pipeline import upkeep
+from skyeval.settings.environment import Settings
+from skyeval.store import labels, retention, subjects
+from skyeval.store.catalog import history
+from skyeval.store.database import open_database
+from skyeval.store.labels import Label
+from skyeval.store.schema import metadata
+from skyeval.store.sql import DAY_MS, now_ms
+from skyeval.workflows.labels.review import new_sample
+from tests.support.commands import command, command_json
+from tests.support.samples import call
+from tests.support.storing import admit, claim
+from tests.support.verdicts import numbered, put_scores
+
+
+async def test_labelled_calls_outlive_retention_and_drawn_ones_for_a_week(database, config):
+    helpful, long_ago = config.evaluator("Helpful"), now_ms() - 100 * DAY_MS
+    labelled, _ = await database.write(put_scores, helpful, numbered([1, 1]), long_ago)
+    (drawn,) = await database.write(put_scores, helpful, numbered([1], model="drawn"), long_ago)
+    await database.write(labels.put, [Label(labelled, "Helpful", 0, None, gold=True)])
+    await new_sample(database, helpful, RecordQuery(model="drawn"))
+
+    await upkeep.tidy(database, Settings(), [])
+    assert [one.id for one in await database.read(subjects.find) if one.content] == [labelled, drawn]
+    assert await database.read(retention.oldest, False, None) == [], "nor do they go when the store is full"
+    with patch.object(retention, "now_ms", lambda: now_ms() + 8 * DAY_MS):
+        assert await database.read(retention.oldest, False, None) == [drawn]
+    (gold,) = await database.read(labels.gold_set)
+    assert (gold.call.content.question, gold.label.value) == ("Question 0?", 0)
+
+
+def tables_holding(service, text):
+    with service.connection() as connection:
+        rows = {name: connection.execute(table.select()).all() for name, table in metadata.tables.items()}
+    return {name for name, found in rows.items() if any(text in str(tuple(row)) for row in found)}
+
+
+def test_forget_erases_an_example_from_every_copy(service, judge):
+    rows = "input,output,label,note,user\nMy zebra?,Is ill.,0,zebra note,ann\nMy cat?,Is well.,1,,bob\n"
+    (service.folder / "gold.csv").write_text(rows)
+    command(service, "labels", "import", "gold.csv", "--task", "Helpful", "--gold")
+    command(service, "labels", "few-shot", "Helpful", "--yes")
+    command(service, "labels", "remove", "Helpful", "--all", "--yes")
+    command(service, "evaluate", "--input", "Hello?", "--output", "Hi.")
+    assert tables_holding(service, "zebra") == {"contents", "evaluators", "catalog_changes", "prompts"}
+
+    async def queued(step):
+        async with open_database(service.database_url) as database:
+            return await step(database)
+
+    taught = next(one for one, _ in service.read(history, "Helpful") if one.examples)
+    asyncio.run(queued(lambda database: admit(database, [call()], Job((taught,)))))
+
+    done = command_json(service, "forget", "--user", "ann", "--yes")
+    assert done["evaluatorsChanged"] == ["Helpful"] and "ai-evaluation.yml" in done["remains"]
+    assert tables_holding(service, "zebra") == set()
+    (lease,) = asyncio.run(queued(claim))
+    assert [example.question for example in lease.job.evaluators[0].examples] == ["My cat?"]
+
+    command(service, "evaluate", "--input", "Hello again?", "--output", "Hi.")
+    assert "My cat?" in judge.requests[-1].prompt and "zebra" not in judge.requests[-1].prompt
+    assert len(command_json(service, "evaluators", "history", "Helpful")) == 2

@@ -1,0 +1,82 @@
+from random import Random
+from statistics import fmean
+
+from msgspec.structs import asdict
+
+from skyeval.model import PPM, Mark, RecordQuery, Source
+from skyeval.stats.draw import draw
+from skyeval.stats.intervals import mean_interval
+from skyeval.stats.sample import Observation
+from skyeval.store import retention, samples
+from skyeval.store.labels import Label
+from skyeval.store.samples import Draw, Frame, Sample
+from skyeval.workflows.labels.review import Progress, new_sample
+from tests.support.verdicts import numbered, put_scores
+
+
+def traffic(random):
+    """Weight, judge and person. Good calls were judged at a tenth of the rate, and the judge flatters."""
+    people = [(10, random.random() < 0.9) for _ in range(150)] + [
+        (1, random.random() < 0.3) for _ in range(450)
+    ]
+    return [(weight, 0.9 if good or random.random() < 0.4 else 0.2, good) for weight, good in people]
+
+
+def reviewed(calls, random, count, skips=lambda call: False):
+    chosen, beyond = draw(((one[0], at) for at, one in enumerate(calls)), 100, lambda _: random.random())
+    judged = mean_interval([Observation(judge, weight) for weight, judge, _ in calls])
+    draws = [
+        Draw(at, priority, calls[at][0], round(calls[at][1] * PPM), None, seen=place < count)
+        for place, (priority, at) in enumerate(chosen)
+    ]
+    given = {at: Label(at, "T", PPM * calls[at][2], None) for _, at in chosen[:count] if not skips(calls[at])}
+    return Progress(Sample(1, "T", 0, Frame(0, 0, len(calls), {}, asdict(judged), beyond)), draws, given)
+
+
+def test_stopping_early_in_unevenly_sampled_traffic_estimates_what_people_would_say():
+    random = Random(1)
+    calls = traffic(random)
+    truth = sum(weight * good for weight, _, good in calls) / sum(weight for weight, *_ in calls)
+    found = [reviewed(calls, random, 70).corrected for _ in range(200)]
+    assert abs(fmean(one.mean for one in found) - truth) < 0.01
+    assert fmean(one.low <= truth <= one.high for one in found) >= 0.92
+    assert abs(fmean(good for *_, good in calls) - truth) > 0.25, "an unweighted draw would be far off"
+
+
+def test_skipping_the_bad_answers_cannot_hide_them():
+    random = Random(2)
+    calls = traffic(random)
+    truth = sum(weight * good for weight, _, good in calls) / sum(weight for weight, *_ in calls)
+    found = [reviewed(calls, random, 100, skips=lambda call: not call[2]).corrected for _ in range(40)]
+    assert fmean(one.low <= truth for one in found) >= 0.9
+
+
+def test_a_label_further_down_makes_the_calls_above_it_skipped_only_if_it_was_given_here():
+    def progress(seen):
+        draws = [Draw(at, 9 - at, 1, PPM, None, at in seen) for at in range(5)]
+        return Progress(
+            Sample(1, "T", 0, Frame(0, 0, 5)), draws, {at: Label(at, "T", 0, None) for at in (0, 3)}
+        )
+
+    assert [one.subject_id for one in progress({0}).reached] == [0]
+    assert [one.subject_id for one in progress({0, 3}).skipped] == [1, 2]
+
+
+async def test_only_judged_traffic_with_its_text_is_drawn(database, config):
+    helpful = config.evaluator("Helpful")
+
+    def put(values, **fields):
+        return database.write(put_scores, helpful, numbered(values), **fields)
+
+    wanted = await put([0.2, 0.4]) + await put([1.0], run="backfill", sample_rate=0.5)
+    await put([None])
+    await put([0.5], marks=frozenset({Mark.ANSWER_MISSING}))
+    await put([0.5], source=Source.PERSON)
+    for run in ("api", "experiment:a", "rescore:judge-b"):
+        await put([0.5], run=run)
+    await database.write(retention.drop_contents, await put([0.5]))
+
+    sample = await new_sample(database, helpful, RecordQuery())
+    drawn = await database.read(samples.draws_of, sample.id)
+    assert sorted(one.subject_id for one in drawn) == wanted
+    assert round(sample.frame.judged["mean"], 6) == 0.65
