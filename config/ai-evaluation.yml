@@ -37,3 +37,7 @@ tasks:
   - name: Hallucination
     valueType: SCORE
     instruction: 1 if nothing is invented or false.
+
+# Drops in quality always go to the console and the OAP. docs/alerts.md has the other keys.
+alerts:
+  webhook: ${AI_EVALUATION_ALERT_WEBHOOK:}

@@ -14,6 +14,7 @@ from skyeval.reporters import JudgeTraces, build_reporters
 from skyeval.settings.environment import Settings
 from skyeval.store.database import open_database
 from skyeval.workflows import scores
+from skyeval.workflows.alerts import alert, watching
 
 
 @asynccontextmanager
@@ -47,10 +48,13 @@ async def open_channel(settings: Settings) -> AsyncIterator[grpc.aio.Channel | N
 @asynccontextmanager
 async def open_pipeline(settings: Settings, channel: grpc.aio.Channel | None) -> AsyncIterator[Pipeline]:
     """It takes no jobs from the queue until its `run` is started."""
-    followers = {scores.CHANNEL: scores.FOLLOWER}
     traces = JudgeTraces(settings, channel)
     async with open_database(settings.database_url) as database, running(traces.run()):
         catalog = await Catalog.open(settings, database)
+        followers = {
+            scores.CHANNEL: scores.FOLLOWER,
+            alert.CHANNEL: watching.follower(lambda: catalog.config),
+        }
         pipeline = Pipeline(
             settings, database, catalog, build_reporters(settings, channel), followers, traces.add
         )

@@ -14,10 +14,11 @@ from skyeval.app.listeners import listening
 from skyeval.pipeline.flow import Pipeline
 from skyeval.pipeline.intake import NoStore
 from skyeval.pipeline.loops import repeat
-from skyeval.reporters import report_health
+from skyeval.reporters import RegressionReporter, report_health
 from skyeval.settings.environment import Settings
 from skyeval.settings.file import load_config
 from skyeval.store.database import StoreUnavailable, open_database
+from skyeval.workflows.alerts.service import run_alerts
 
 log = structlog.get_logger()
 
@@ -40,7 +41,7 @@ async def serve(settings: Settings) -> None:
                 await _relay_until_store_opens(settings, channel, stop)
             if not stop.is_set():
                 pipeline = await stack.enter_async_context(open_pipeline(settings, channel))
-                await _start(stack, pipeline)
+                await _start(stack, pipeline, channel)
         if not stop.is_set():
             sink = pipeline.intake if pipeline else None
             await stack.enter_async_context(listening(settings, channel, sink, pipeline))
@@ -50,7 +51,7 @@ async def serve(settings: Settings) -> None:
     log.info("stopped")
 
 
-async def _start(stack: AsyncExitStack, pipeline: Pipeline) -> None:
+async def _start(stack: AsyncExitStack, pipeline: Pipeline, channel: grpc.aio.Channel | None) -> None:
     await stack.enter_async_context(running(repeat("gauges", pipeline.measure, 1)))
     await stack.enter_async_context(running(pipeline.catalog.follow()))
     if pipeline.settings.role != "ingest":
@@ -59,6 +60,8 @@ async def _start(stack: AsyncExitStack, pipeline: Pipeline) -> None:
                 log.warning(grader.problem, file=str(pipeline.settings.config))
         stack.push_async_callback(pipeline.flush)
         await stack.enter_async_context(running(pipeline.run()))
+        oap = None if channel is None else RegressionReporter(pipeline.settings, channel)
+        await stack.enter_async_context(running(run_alerts(pipeline, oap)))
     stack.push_async_callback(pipeline.intake.drain)
     if pipeline.settings.kafka_bootstrap_servers and pipeline.settings.role != "judge":
         from skyeval.receivers.kafka import consume

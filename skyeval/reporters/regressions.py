@@ -23,6 +23,7 @@ class Regression(Frozen, frozen=True):
     summary: str
     start_ms: int
     end_ms: int = 0  # 0 while it lasts
+    verb: str = ""  # for an end that is no recovery
 
 
 class RegressionReporter:
@@ -32,7 +33,7 @@ class RegressionReporter:
     async def announce(self, regression: Regression) -> None:
         """Call it when one opens and when it resolves. It raises grpc.RpcError, and a repeat is harmless."""
         model, task = regression.model[:MAX_NAME_LENGTH], regression.task[:MAX_NAME_LENGTH]
-        state = "recovered" if regression.end_ms else "got worse"
+        state = regression.verb or ("recovered" if regression.end_ms else "got worse")
         event = ServiceEvent(
             id=regression.id,
             source=ServiceEvent.Source(service=regression.service),

@@ -98,7 +98,8 @@ def put(
 
 
 def get(connection: Connection, alert_id: str) -> bytes | None:
-    return connection.scalar(select(alerts.c.body).where(alerts.c.id == alert_id))
+    body: bytes | None = connection.scalar(select(alerts.c.body).where(alerts.c.id == alert_id))
+    return body
 
 
 def due(connection: Connection, now_ms: int) -> Sequence[bytes]:
@@ -118,7 +119,7 @@ def listed(connection: Connection, most: int) -> Sequence[bytes]:
 def put_calls(connection: Connection, alert_id: str, calls: Sequence[tuple[str, int, int]]) -> None:
     """Each is a role, a subject's id and a score. Any that was erased meanwhile is left out."""
     connection.execute(delete(alert_calls).where(alert_calls.c.alert_id == alert_id))
-    kept = subjects_left(connection, [at for _, at, _ in calls])
+    kept = _subjects_left(connection, [at for _, at, _ in calls])
     rows = [
         {"alert_id": alert_id, "role": r, "subject_id": at, "ppm": ppm} for r, at, ppm in calls if at in kept
     ]
@@ -126,7 +127,7 @@ def put_calls(connection: Connection, alert_id: str, calls: Sequence[tuple[str, 
         connection.execute(insert(alert_calls), rows)
 
 
-def subjects_left(connection: Connection, ids: Sequence[int]) -> set[int]:
+def _subjects_left(connection: Connection, ids: Sequence[int]) -> set[int]:
     return set(connection.scalars(select(subject_table.c.id).where(subject_table.c.id.in_(ids))))
 
 

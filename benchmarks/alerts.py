@@ -1,0 +1,89 @@
+"""What watching costs a record, and how soon the webhook hears of the score that tips an alert."""
+
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from skyeval.settings.file import load_config
+from skyeval.settings.packaged import CONFIG_FOLDER
+from skyeval.store.engine import begin_writing, connect
+from skyeval.workflows import scores
+from skyeval.workflows.alerts import watching
+from tests.support.quality import TASKS, QualityJudge, answer
+from tests.support.samples import record, subject
+from tests.support.segments import genai_segment, send_segments
+from tests.support.service import Service, eventually
+from tests.support.webhook import Webhook
+
+PARCEL_CALLS = 100
+PARCELS = 100
+ALERTS = 5
+
+
+def cost(folder: Path, models: int) -> None:
+    """Beside that of the score summaries, which follow the same records."""
+    config, chance = load_config(CONFIG_FOLDER / "ai-evaluation.yml"), random.Random(0)
+    followers = {"alerts": lambda c, new: watching.take(c, new, config), "summaries": scores.summarise}
+    spent, usual = dict.fromkeys(followers, 0.0), record()
+    with connect(f"sqlite:///{folder}/{models}.db").connect() as connection:
+        begin_writing(connection)
+        for parcel in range(2 * PARCELS):
+            new = []
+            for at in range(parcel * PARCEL_CALLS, (parcel + 1) * PARCEL_CALLS):
+                (rank,) = chance.choices(range(models), [1 / (n + 1) for n in range(models)])
+                call = {"subject": subject(model=f"m{rank}"), "subject_id": at, "request_key": f"{at:032}"}
+                for task in config.tasks:
+                    new.append(replace(usual, ppm=chance.randint(600_000, 1_000_000), task=task.name, **call))
+            for name, take in followers.items():
+                start = time.process_time()
+                take(connection, new)
+                spent[name] += (time.process_time() - start) / len(new) / PARCELS * (parcel >= PARCELS)
+    figures = ", ".join(f"{name} {seconds * 1e6:.1f} us" for name, seconds in spent.items())
+    print(f"{models * len(config.tasks)} series, CPU a record: {figures} (target: a few us)")
+
+
+def delay(folder: Path, latency: float) -> None:
+    """Bad calls come one at a time, so the last reply of the judge before the alert is the tipping score."""
+    chance, delays = random.Random(1), []
+    with QualityJudge() as judge, Webhook() as hook:
+        config = {"judge": judge.settings, "tasks": TASKS, "alerts": {"webhook": hook.url}}
+        with Service(folder / str(latency), config=config) as service:
+
+            def send(count: int, mean: float, model: str) -> None:
+                expected = service.count("records") + count
+                texts = [answer(mean, chance)[0] for _ in range(count)]
+                send_segments(service.grpc, [genai_segment("Why?", text, model=model) for text in texts])
+                eventually(lambda: service.count("records") >= expected and not service.count("outbox"))
+
+            for number in range(ALERTS):
+                model, judge.latency = f"m{number}", 0
+                send(100, 0.8, model)
+                judge.latency = latency
+                while service.count("alerts") == number:
+                    sent = len(judge.requests)
+                    send(1, 0.05, model)
+                scored = judge.requests[sent].time + latency + time.time() - time.monotonic()
+                eventually(lambda model=model: hook.taken(modelName=model, cause="application"))  # type: ignore[misc]
+                times = [one.time - scored for one in hook.posts if one.body["modelName"] == model]
+                delays.append((times[0], times[-1]))
+    for name, column in zip(("the webhook", "its cause"), zip(*delays, strict=True), strict=True):
+        middle, most = statistics.median(column), max(column)
+        print(
+            f"Judge of {latency} s, score to {name}: median {middle:.1f} s, most {most:.1f} s (target: seconds)"
+        )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for models in (1, 20):
+            cost(Path(folder), models)
+        for latency in (0, 1):
+            delay(Path(folder), latency)
+
+
+if __name__ == "__main__":
+    main()
