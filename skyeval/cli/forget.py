@@ -19,7 +19,7 @@ REMAINS = (
 
 EXAMPLES_REMAIN = (
     "\nFew-shot examples made from these calls were taken out of every stored version of {}, and all examples"
-    " out of the stored prompts. An example that was copied into ai-evaluation.yml stays, and comes back into"
+    " out of its stored prompts. An example that was copied into ai-evaluation.yml stays, and comes back into"
     " the store, until you delete it there."
 )
 

@@ -265,11 +265,10 @@ def few_shot(task: str, count: int, yes: bool) -> None:
         if not yes:
             click.confirm(f"Add these {length:,} characters to every request?", abort=True, err=True)
         taught = await give_examples(pipeline.database, pipeline.catalog, evaluator, chosen)
+        shown = counted(len(taught.examples), "example")
+        click.echo(printable(f"{taught.name} is now version {taught.version}, with {shown}."))
         click.echo(
-            printable(
-                f"{taught.name} is now version {taught.version}, with {counted(len(taught.examples), 'example')}.\n"
-                "`skyeval labels judge` measures it. It overrides the file until `skyeval evaluators reset`."
-            )
+            "`skyeval labels judge` measures it. It overrides the file until `skyeval evaluators reset`."
         )
 
     _on_task(task, work)

@@ -14,17 +14,15 @@ T = TypeVar("T")
 
 def draw(
     weighted: Iterable[tuple[float, T]], size: int, uniform: Callable[[T], float]
-) -> tuple[list[tuple[float, T]], float]:
-    """Each item drawn with its priority, highest first, and the priority of the first one left out.
-
-    `uniform` gives a random number from 0 up to 1.
-    """
+) -> list[tuple[T, float]]:
+    """In order, each with the priority of the one after it. `uniform` gives a number from 0 up to 1."""
     ranked = nlargest(
         size + 1, ((weight / (1 - uniform(item)), item) for weight, item in weighted), itemgetter(0)
     )
-    return ranked[:size], ranked[size][0] if len(ranked) > size else 0.0
+    after = [priority for priority, _ in ranked[1:]] + [0.0]
+    return [(item, priority) for (_, item), priority in zip(ranked[:size], after, strict=False)]
 
 
 def drawn_weight(weight: float, next_priority: float) -> float:
-    """How much traffic a drawn item stands for."""
+    """How much traffic an item stands for, given the priority after the last item that is used."""
     return max(weight, next_priority)

@@ -60,14 +60,16 @@ def erase(connection: Connection, exchanges: set[int]) -> None:
     if not exchanges:
         return
     exclusive(connection, "catalog")
-    for version, old in holding(connection, exchanges).items():
+    showing = holding(connection, exchanges)
+    for version, old in showing.items():
         kept = tuple(one for one in old.examples if exchange_of(one.question, one.answer) not in exchanges)
         _supersede(connection, version, replace(old, examples=kept))
     _erase_from_definitions(connection, exchanges)
-    with_examples = select(prompts).where(prompts.c.instructions.contains("<example>"))
-    for at, instructions in connection.execute(with_examples).all():
-        erased = _IN_A_PROMPT.sub("[erased with the examples]", instructions)
-        connection.execute(update(prompts).where(prompts.c.id == at).values(instructions=erased))
+    names = {json.dumps(one.name, ensure_ascii=False)[1:-1] for one in showing.values()}
+    for at, instructions in connection.execute(select(prompts)).all():
+        if any(name in instructions for name in names):
+            erased = _IN_A_PROMPT.sub("[erased with the examples]", instructions)
+            connection.execute(update(prompts).where(prompts.c.id == at).values(instructions=erased))
 
 
 def _supersede(connection: Connection, version: str, new: Evaluator) -> None:
@@ -84,9 +86,12 @@ def _erase_from_definitions(connection: Connection, exchanges: set[int]) -> None
     query = select(*catalog_changes.c["name", "definition"]).where(*of_evaluators)
     for name, written in connection.execute(query).all():
         definition = json.loads(written)
-        shown = (definition.get("examples") or []) if isinstance(definition, dict) else []
+        given = definition.get("examples") if isinstance(definition, dict) else None
+        shown = given if isinstance(given, list) else []
         kept = [
-            one for one in shown if exchange_of(str(one["question"]), str(one["answer"])) not in exchanges
+            one
+            for one in shown
+            if exchange_of(str(one.get("question")), str(one.get("answer"))) not in exchanges
         ]
         if kept != shown:
             change = update(catalog_changes).where(*of_evaluators, catalog_changes.c.name == name)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, delete, exists, func, select, text, update
+from sqlalchemy import Column, Connection, Select, delete, exists, func, select, text, update
 
 from skyeval.store.examples import examples
 from skyeval.store.labels import labels
@@ -31,9 +31,7 @@ _INDEX_ALLOWANCE = 1.4
 
 def oldest(connection: Connection, with_content: bool, before_ms: int | None, most: int = STEP) -> list[int]:
     """The oldest subjects that no job waits for, and that people have not worked on."""
-    key = contents.c.subject_id if with_content else subjects.c.id
-    ages = select(key, subjects.c.received_ms).where(*_not_spared(key)).order_by(key)
-    ages = ages.join_from(contents, subjects) if with_content else ages
+    key, ages = _by_age(with_content)
     first = connection.execute(ages.limit(1)).first()
     if first is None or (before_ms is not None and first.received_ms >= before_ms):
         return []  # the usual case, which is spared a walk through the backlog
@@ -41,14 +39,35 @@ def oldest(connection: Connection, with_content: bool, before_ms: int | None, mo
     return [at for at, received_ms in idle if before_ms is None or received_ms < before_ms]
 
 
-def _not_spared(key: Column[int]) -> list[ColumnElement[bool]]:
-    """Labels are costly, and useless without the call's text."""
-    under_review = select(samples.c.id).where(samples.c.created_ms > now_ms() - OPEN_MS)
-    return [
-        ~exists().where(labels.c.subject_id == key),
-        ~exists().where(examples.c.subject_id == key),
-        ~exists().where(draws.c.subject_id == key, draws.c.sample_id.in_(under_review)),
-    ]
+def _by_age(with_content: bool) -> tuple[Column[int], Select[int, int]]:
+    """Labels are costly, and useless without the call's text. A skipped call still widens an interval."""
+    key = contents.c.subject_id if with_content else subjects.c.id
+    under_review = draws.c.sample_id.in_(
+        select(samples.c.id).where(samples.c.created_ms > now_ms() - OPEN_MS)
+    )
+    ages = (
+        select(key, subjects.c.received_ms)
+        .order_by(key)
+        .where(
+            ~exists().where(labels.c.subject_id == key),
+            ~exists().where(examples.c.subject_id == key),
+            ~exists().where(
+                draws.c.subject_id == key, under_review if with_content else under_review | draws.c.seen
+            ),
+        )
+    )
+    return key, ages.join_from(contents, subjects) if with_content else ages
+
+
+def last_outlived(connection: Connection, with_content: bool) -> int:
+    """The subjects up to this id are here only because they were spared, and so are no fair sample."""
+    first = connection.execute(_by_age(with_content)[1].limit(1)).first()
+    if first is None:
+        return 0
+    earlier = select(subjects.c.id).where(
+        subjects.c.id < first[0], subjects.c.received_ms < first[1] - DAY_MS
+    )
+    return connection.scalar(earlier.order_by(subjects.c.id.desc()).limit(1)) or 0
 
 
 def drop_contents(connection: Connection, ids: list[int]) -> None:

@@ -15,7 +15,6 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
-    delete,
     insert,
     select,
     update,
@@ -58,7 +57,6 @@ class Frame(Frozen, frozen=True):
     calls: int
     where: dict[str, str] = msgspec.field(default_factory=dict)
     judged: dict[str, float] | None = None  # the fields of the judge's Estimate
-    next_priority: float = 0.0  # of the first call that was not drawn
 
 
 class Sample(Frozen, frozen=True):
@@ -70,7 +68,7 @@ class Sample(Frozen, frozen=True):
 
 class Draw(Frozen, frozen=True):
     subject_id: int
-    priority: float
+    priority: float  # of the call after it in the draw
     weight: float
     ppm: int | None  # the judge's verdict
     text: str | None
@@ -110,10 +108,11 @@ def draws_of(connection: Connection, sample_id: int) -> list[Draw]:
 
 
 def mark_seen(connection: Connection, sample_id: int, subject_id: int) -> bool:
-    """False if the sample does not hold the call."""
-    same = draws.c.sample_id == sample_id, draws.c.subject_id == subject_id
-    return bool(connection.execute(update(draws).where(*same).values(seen=True)).rowcount)
-
-
-def remove(connection: Connection, sample_id: int) -> None:
-    connection.execute(delete(samples).where(samples.c.id == sample_id))
+    """And all the calls before it, which were passed over. False if the sample does not hold it."""
+    own = draws.c.sample_id == sample_id
+    priority = connection.scalar(select(draws.c.priority).where(own, draws.c.subject_id == subject_id))
+    if priority is not None:
+        connection.execute(
+            update(draws).where(own, draws.c.priority >= priority, ~draws.c.seen).values(seen=True)
+        )
+    return priority is not None

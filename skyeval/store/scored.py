@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, exists, func, select
 
 from skyeval.model import PPM, UNFIT_FOR_MEANS, Frozen, RecordQuery, Source
 from skyeval.store.records import series_conditions
+from skyeval.store.retention import last_outlived
 from skyeval.store.schema import contents, records, series, subjects
 from skyeval.store.sql import chunks
 
@@ -43,7 +44,7 @@ _GRADER = series.c[Grader._fields]
 
 
 def _matching(
-    chosen: Select[*tuple[Any, ...]], query: RecordQuery, with_text: bool
+    connection: Connection, chosen: Select[*tuple[Any, ...]], query: RecordQuery, with_text: bool
 ) -> Select[*tuple[Any, ...]]:
     """Only the filters on series, time, prompt version and `applies` count."""
     chosen = chosen.where(records.c.series_id.in_(select(series.c.id).where(*series_conditions(query))))
@@ -51,6 +52,8 @@ def _matching(
         chosen = chosen.where(records.c.end_ms >= query.start_ms)
     if query.end_ms is not None:
         chosen = chosen.where(records.c.end_ms <= query.end_ms)
+    if query.traffic_only and (outlived := last_outlived(connection, with_text)):
+        chosen = chosen.where(records.c.subject_id + 0 > outlived)
     if query.applies:
         chosen = chosen.where(records.c.ppm.is_not(None) | records.c.text.is_not(None), *_FIT)
     if query.prompt_version is not None:
@@ -64,7 +67,7 @@ def _matching(
 
 def counts(connection: Connection, query: RecordQuery, with_text: bool = False) -> dict[Grader, int]:
     counted = select(records.c.series_id, func.count().label("records")).group_by(records.c.series_id)
-    each = _matching(counted, query, with_text).subquery()
+    each = _matching(connection, counted, query, with_text).subquery()
     summed = select(*_GRADER, func.sum(each.c.records)).join_from(
         each, series, series.c.id == each.c.series_id
     )
@@ -74,7 +77,7 @@ def counts(connection: Connection, query: RecordQuery, with_text: bool = False) 
 def read(connection: Connection, query: RecordQuery, share: float, with_text: bool = False) -> list[Scored]:
     """Of a share of the traces, which is the same in every query. A call that was judged twice comes once."""
     below = share * 2**32
-    rows = _matching(select(*_SCORED).join_from(records, subjects), query, with_text)
+    rows = _matching(connection, select(*_SCORED).join_from(records, subjects), query, with_text)
     found = connection.execute(rows, execution_options={"yield_per": 2000})
     kept = {
         row[1]: Scored(*row)

@@ -12,7 +12,7 @@ from skyeval.store.database import open_database
 from skyeval.store.labels import Label
 from skyeval.store.schema import metadata
 from skyeval.store.sql import DAY_MS, now_ms
-from skyeval.workflows.labels.review import new_sample
+from skyeval.workflows.labels.review import answer, new_sample
 from tests.support.commands import command, command_json
 from tests.support.samples import call
 from tests.support.storing import admit, claim
@@ -24,13 +24,16 @@ async def test_labelled_calls_outlive_retention_and_drawn_ones_for_a_week(databa
     labelled, _ = await database.write(put_scores, helpful, numbered([1, 1]), long_ago)
     (drawn,) = await database.write(put_scores, helpful, numbered([1], model="drawn"), long_ago)
     await database.write(labels.put, [Label(labelled, "Helpful", 0, None, gold=True)])
-    await new_sample(database, helpful, RecordQuery(model="drawn"))
+    sample = await new_sample(database, helpful, RecordQuery(model="drawn"))
 
     await upkeep.tidy(database, Settings(), [])
     assert [one.id for one in await database.read(subjects.find) if one.content] == [labelled, drawn]
     assert await database.read(retention.oldest, False, None) == [], "nor do they go when the store is full"
     with patch.object(retention, "now_ms", lambda: now_ms() + 8 * DAY_MS):
         assert await database.read(retention.oldest, False, None) == [drawn]
+        await database.write(answer, sample.id, drawn, None)
+        assert await database.read(retention.oldest, False, None) == [], "a skip must go on counting"
+        assert await database.read(retention.oldest, True, None) == [drawn]
     (gold,) = await database.read(labels.gold_set)
     assert (gold.call.content.question, gold.label.value) == ("Question 0?", 0)
 

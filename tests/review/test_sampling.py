@@ -7,7 +7,7 @@ from skyeval.model import PPM, Mark, RecordQuery, Source
 from skyeval.stats.draw import draw
 from skyeval.stats.intervals import mean_interval
 from skyeval.stats.sample import Observation
-from skyeval.store import retention, samples
+from skyeval.store import labels, retention, samples
 from skyeval.store.labels import Label
 from skyeval.store.samples import Draw, Frame, Sample
 from skyeval.workflows.labels.review import Progress, new_sample
@@ -23,14 +23,14 @@ def traffic(random):
 
 
 def reviewed(calls, random, count, skips=lambda call: False):
-    chosen, beyond = draw(((one[0], at) for at, one in enumerate(calls)), 100, lambda _: random.random())
+    chosen = draw(((one[0], at) for at, one in enumerate(calls)), 100, lambda _: random.random())
     judged = mean_interval([Observation(judge, weight) for weight, judge, _ in calls])
     draws = [
         Draw(at, priority, calls[at][0], round(calls[at][1] * PPM), None, seen=place < count)
-        for place, (priority, at) in enumerate(chosen)
+        for place, (at, priority) in enumerate(chosen)
     ]
-    given = {at: Label(at, "T", PPM * calls[at][2], None) for _, at in chosen[:count] if not skips(calls[at])}
-    return Progress(Sample(1, "T", 0, Frame(0, 0, len(calls), {}, asdict(judged), beyond)), draws, given)
+    given = {at: Label(at, "T", PPM * calls[at][2], None) for at, _ in chosen[:count] if not skips(calls[at])}
+    return Progress(Sample(1, "T", 0, Frame(0, 0, len(calls), {}, asdict(judged))), draws, given)
 
 
 def test_stopping_early_in_unevenly_sampled_traffic_estimates_what_people_would_say():
@@ -51,15 +51,12 @@ def test_skipping_the_bad_answers_cannot_hide_them():
     assert fmean(one.low <= truth for one in found) >= 0.9
 
 
-def test_a_label_further_down_makes_the_calls_above_it_skipped_only_if_it_was_given_here():
-    def progress(seen):
-        draws = [Draw(at, 9 - at, 1, PPM, None, at in seen) for at in range(5)]
-        return Progress(
-            Sample(1, "T", 0, Frame(0, 0, 5)), draws, {at: Label(at, "T", 0, None) for at in (0, 3)}
-        )
+def test_a_label_from_another_sample_counts_only_once_the_calls_above_it_were_seen():
+    def reached(seen):
+        draws = [Draw(at, 9 - at, 1, PPM, None, at < seen) for at in range(5)]
+        return len(Progress(Sample(1, "T", 0, Frame(0, 0, 5)), draws, {3: Label(3, "T", 0, None)}).reached)
 
-    assert [one.subject_id for one in progress({0}).reached] == [0]
-    assert [one.subject_id for one in progress({0, 3}).skipped] == [1, 2]
+    assert [reached(1), reached(3)] == [1, 4]
 
 
 async def test_only_judged_traffic_with_its_text_is_drawn(database, config):
@@ -68,6 +65,8 @@ async def test_only_judged_traffic_with_its_text_is_drawn(database, config):
     def put(values, **fields):
         return database.write(put_scores, helpful, numbered(values), **fields)
 
+    (outlived,) = await put([0.0], received_ms=1)
+    await database.write(labels.put, [Label(outlived, "Helpful", 0, None)])
     wanted = await put([0.2, 0.4]) + await put([1.0], run="backfill", sample_rate=0.5)
     await put([None])
     await put([0.5], marks=frozenset({Mark.ANSWER_MISSING}))

@@ -88,8 +88,8 @@ def _draw(
     for task in chosen_tasks(tasks, counts, "The traffic"):
         share = min(1.0, _POOL * max(size, 100) / counts[task])
         pool = scored.read(connection, replace(query, task=task), share, with_text=True)
-        chosen, beyond = draw(((1 / one.sample_rate, one) for one in pool), size, _chance)
-        drawn[task] = {one.subject_id: drawn_weight(1 / one.sample_rate, beyond) for _, one in chosen}
+        chosen = draw(((1 / one.sample_rate, one) for one in pool), size, _chance)
+        drawn[task] = {one.subject_id: drawn_weight(1 / one.sample_rate, chosen[-1][1]) for one, _ in chosen}
     return drawn
 
 

@@ -1,5 +1,6 @@
 """Draws a random sample of judged calls, takes its labels, and corrects the judge's mean by them."""
 
+from itertools import takewhile
 from random import random
 
 from msgspec.structs import asdict, replace
@@ -39,10 +40,7 @@ class Progress(Frozen, frozen=True):
     @property
     def reached(self) -> list[Draw]:
         """The start of the draw, as far as anyone has looked. Only the whole of it is a fair sample."""
-        waiting = {one.subject_id for one in self.waiting}
-        last_seen = max((at for at, one in enumerate(self.draws, 1) if one.seen), default=0)
-        ahead = (at for at, one in enumerate(self.draws) if at >= last_seen and one.subject_id in waiting)
-        return self.draws[: next(ahead, None)]
+        return list(takewhile(lambda one: one.seen or one.subject_id in self.labels, self.draws))
 
     @property
     def skipped(self) -> list[Draw]:
@@ -55,7 +53,6 @@ class Progress(Frozen, frozen=True):
         if frame.judged is None:
             return None
         judged = Estimate(**frame.judged | {"count": int(frame.judged["count"])})  # type: ignore[arg-type]
-        beyond = self.draws[len(reached)].priority if len(reached) < len(self.draws) else frame.next_priority
 
         def mean(if_skipped: float | None) -> Corrected | None:
             pairs = []
@@ -63,7 +60,7 @@ class Progress(Frozen, frozen=True):
                 label = self.labels.get(one.subject_id)
                 person = if_skipped if label is None or label.ppm is None else float(label.value)
                 if person is not None:
-                    judge = Observation(float(one.value), drawn_weight(one.weight, beyond))
+                    judge = Observation(float(one.value), drawn_weight(one.weight, reached[-1].priority))
                     pairs.append(prediction_powered.Label(person, judge))
             return corrected_mean(pairs, judged)
 
@@ -114,7 +111,7 @@ def _draw(connection: Connection, query: RecordQuery, size: int) -> tuple[Frame,
         raise UserError(
             f"There is nothing to draw: no matching call has its text and a verdict for {query.task}."
         )
-    chosen, beyond = draw(((1 / one.sample_rate, one) for one in pool), size, lambda _: random())
+    chosen = draw(((1 / one.sample_rate, one) for one in pool), size, lambda _: random())
     judged = mean_interval([observed(one) for one in pool if one.ppm is not None])
     frame = Frame(
         start_ms=min(one.end_ms for one in pool),
@@ -122,10 +119,9 @@ def _draw(connection: Connection, query: RecordQuery, size: int) -> tuple[Frame,
         calls=round(len(pool) / share),
         where={name: getattr(query, name) for name in FILTERS if getattr(query, name) is not None},
         judged=asdict(judged) if judged else None,
-        next_priority=beyond,
     )
     return frame, [
-        Draw(one.subject_id, priority, 1 / one.sample_rate, one.ppm, one.text) for priority, one in chosen
+        Draw(one.subject_id, priority, 1 / one.sample_rate, one.ppm, one.text) for one, priority in chosen
     ]
 
 
