@@ -70,11 +70,10 @@ def delay(folder: Path, latency: float) -> None:
                 eventually(lambda model=model: hook.taken(modelName=model, cause="application"))  # type: ignore[misc]
                 times = [one.time - scored for one in hook.posts if one.body["modelName"] == model]
                 delays.append((times[0], times[-1]))
+    print("Target: within seconds of the score")
     for name, column in zip(("the webhook", "its cause"), zip(*delays, strict=True), strict=True):
         middle, most = statistics.median(column), max(column)
-        print(
-            f"Judge of {latency} s, score to {name}: median {middle:.1f} s, most {most:.1f} s (target: seconds)"
-        )
+        print(f"Judge of {latency} s, score to {name}: median {middle:.1f} s, most {most:.1f} s")
 
 
 def main() -> None:

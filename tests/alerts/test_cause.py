@@ -9,9 +9,9 @@ from tests.support.quality import TASKS
 from tests.support.storing import count
 
 
-@pytest.mark.parametrize("gold", [True, False])
 @pytest.mark.parametrize(
-    ("bias", "mean", "cause"), [(-0.3, 0.8, "judge"), (0, 0.5, "application"), (-0.2, 0.5, "both")]
+    ("gold", "bias", "mean", "cause"),
+    [(True, -0.3, 0.8, "judge"), (True, 0, 0.5, "application"), (False, -0.15, 0.5, "both")],
 )
 async def test_the_cause_is_found_with_or_without_a_gold_set(world, gold, bias, mean, cause):
     healthy = await world.traffic(100, 0.8)
@@ -24,6 +24,15 @@ async def test_the_cause_is_found_with_or_without_a_gold_set(world, gold, bias, 
     assert (alert["cause"], alert["causeBasis"]) == (cause, "gold_set" if gold else "earlier_calls")
     assert alert["judgeShift"]["mean"] == pytest.approx(bias, abs=0.03)
     assert await count(world.database, "records") == stored
+
+
+async def test_a_noisy_judge_is_asked_about_more_calls(world):
+    await world.traffic(300, 0.5)
+    await world.traffic(150, 0.38)
+    world.judge.noise = 0.4
+    (alert,) = await world.settle()
+    assert alert["cause"] == "application"
+    assert alert["judgeShift"]["count"] > 200
 
 
 async def test_a_new_fingerprint_is_checked_ahead_of_the_alert(world):

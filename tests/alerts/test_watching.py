@@ -50,13 +50,23 @@ async def test_a_drop_is_told_once_with_its_culprit_and_resolves(world):
 
 
 async def test_a_second_drop_is_not_mixed_with_the_first(world):
-    for calls, mean in ((60, 0.8), (150, 0.4), (300, 0.8)):
+    for calls, mean in ((60, 0.8), (150, 0.4), (220, 0.8)):
         await world.traffic(calls, mean)
+        await world.tell()
     began_ms = (await world.traffic(40, 0.4))[0][0].subject.end_ms
     second, first = await world.settle()
     assert (second["state"], first["state"]) == ("firing", "resolved")
     assert abs(second["beganTime"] - began_ms) <= 30
     assert second["before"]["mean"] == pytest.approx(0.8, abs=0.03)
+
+
+async def test_a_lucky_start_does_not_keep_an_alert_from_resolving(world):
+    for calls, mean in ((20, 0.9), (100, 0.8), (30, 0.3)):
+        await world.traffic(calls, mean)
+    await world.tell()
+    assert (await world.alerts())[0]["baseline"] == pytest.approx(0.81, abs=0.02)
+    await world.traffic(300, 0.8)
+    assert [one["state"] for one in await world.alerts()] == ["resolved"]
 
 
 async def test_only_live_scores_that_count_in_means_enter(world):

@@ -2,6 +2,7 @@
 
 import random
 import time
+from pathlib import Path
 
 import httpx
 
@@ -39,8 +40,7 @@ def test_an_application_and_then_a_judge_are_reported_to_the_oap_and_the_webhook
     ):
         traffic([service], chance, 150, 0.8, endpoint="POST:/ask", **names)
         eventually(lambda: service.count("watches"))
-        with open(f"/proc/{service.process.pid}/maps") as libraries:
-            assert "numpy" not in libraries.read()
+        assert "numpy" not in Path(f"/proc/{service.process.pid}/maps").read_text()
 
         traffic([service], chance, 60, 0.4, endpoint="POST:/summarise", **names)
         (firing,) = eventually(lambda: hook.taken(cause="application"))

@@ -20,10 +20,10 @@ class QualityJudge(ScriptedJudge):
         self.bias = 0.0
         self.noise = 0.03
         self.fingerprint = "fp_1"
-        self._chance = random.Random(0)
 
     def _grade(self, request):
-        quality = float(re.search(r"of quality (\d(?:\.\d+)?)", request.transcript)[1])
-        score = round(min(1.0, max(0.0, quality + self.bias + self._chance.gauss(0, self.noise))), 2)
+        number, quality = re.search(r"number (.*?), of quality (\d(?:\.\d+)?)", request.transcript).groups()
+        error = random.Random(number).gauss(0, self.noise)  # the same in any order of requests
+        score = round(min(1.0, max(0.0, float(quality) + self.bias + error)), 2)
         reply = completion(verdicts(request, score=score)) | {"system_fingerprint": self.fingerprint}
         return Response(200, reply)

@@ -13,8 +13,8 @@ from skyeval.store import alerts, watches
 from skyeval.store.database import Database
 from skyeval.store.sql import DAY_MS, MINUTE_MS, exclusive, now_ms
 from skyeval.workflows.alerts.alert import CHANNEL, Alert, Basis, Cause, State, decode_all, load, save
-from skyeval.workflows.alerts.evidence import explain
-from skyeval.workflows.alerts.watching import lapse
+from skyeval.workflows.alerts.evidence import Findings, explain
+from skyeval.workflows.alerts.watching import firm_up, lapse
 
 log = structlog.get_logger()
 
@@ -28,8 +28,8 @@ async def announce(database: Database, settings: AlertSettings, channels: Sequen
     for alert in due:
         # An alert that has ended keeps the findings of its drop.
         current = alert.state is State.FIRING or alert.after is None
-        explained, calls = await database.read(explain, alert) if current else (alert, None)
-        if event := await database.write(_tell, explained, calls, settings, channels):
+        findings = await database.read(explain, alert) if current else None
+        if event := await database.write(_tell, alert.id, findings, settings, channels):
             series = alert.series
             log.warning(
                 f"alert {event}", id=alert.id, service=series.service, model=series.model, task=series.task
@@ -39,20 +39,21 @@ async def announce(database: Database, settings: AlertSettings, channels: Sequen
 
 def _tell(
     connection: Connection,
-    explained: Alert,
-    calls: list[tuple[str, int, int]] | None,
+    alert_id: str,
+    findings: Findings | None,
     settings: AlertSettings,
     channels: Sequence[str],
 ) -> str | None:
     """Another replica may have got here first, so what to tell is decided from the stored alert."""
     exclusive(connection, CHANNEL)
-    if (alert := load(connection, explained.id)) is None:
+    if (alert := load(connection, alert_id)) is None:
         return None
     now = now_ms()
-    if calls is not None:
-        findings = "began_ms", "before", "after", "culprit", "new_fingerprint"
-        alert = replace(alert, **{name: getattr(explained, name) for name in findings})
-        alerts.put_calls(connection, alert.id, calls)
+    if findings:
+        found = "began_ms", "before", "after", "culprit", "new_fingerprint"
+        alert = replace(alert, **{name: getattr(findings.alert, name) for name in found})
+        alert = firm_up(connection, alert, findings.healthy)
+        alerts.put_calls(connection, alert.id, findings.calls)
     if alert.state is State.FIRING and (not settings.watches(alert.series.task) or _quiet(connection, alert)):
         alert = lapse(connection, alert)
     if alert.cause is None and alert.state is not State.FIRING:

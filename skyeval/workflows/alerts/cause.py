@@ -13,8 +13,9 @@ from skyeval.store.rescores import Rescore
 from skyeval.store.sql import HOUR_MS, digest
 from skyeval.workflows.alerts import evidence, gold
 from skyeval.workflows.alerts.alert import Alert, Basis, Cause, decode_all
+from skyeval.workflows.alerts.watch import scores_of, trace_means
 
-EARLIER_CALLS = 60
+EARLIER_CALLS = (60, 240)  # more are drawn if the first leave it uncertain
 _TRIES = 2
 
 Scores = dict[int, float]  # by the id of the call
@@ -24,8 +25,8 @@ def assess(connection: Connection, alert: Alert, evaluator: Evaluator) -> Cause 
     """The cause, or the calls that must be scored again first."""
     before, after, began_ms = evidence.windows(connection, alert)
     drop = alert.baseline - alert.fell_to
-    if after:  # they tell its size better than the test did, unless it is ending
-        drop = max(drop / 2, alert.baseline - fmean(one.ppm or 0 for one in _distinct(after)) / PPM)
+    if before and after:  # they tell its size better than the test did, unless it is ending
+        drop = max(drop / 2, fmean(trace_means(scores_of(before))) - fmean(trace_means(scores_of(after))))
     if shared := _found_for_another(connection, alert, drop):
         return shared
     history = rescores.history(connection, alert.series.grader)
@@ -34,14 +35,14 @@ def assess(connection: Connection, alert: Alert, evaluator: Evaluator) -> Cause 
     failures = Counter(one.subject_id for one in since_alert if one.failed)
     asked = {one.subject_id for one in since_alert if not one.failed or failures[one.subject_id] >= _TRIES}
     examples = set(gold.examples_of(evaluator, rescores.gold(connection)))
-    references = {
-        Basis.GOLD_SET: _gold_scores(
-            [one for one in history if one.subject_id in examples], before, began_ms
-        ),
-        Basis.EARLIER_CALLS: _earlier_scores(connection, before, {one.subject_id for one in since_drop}),
-    }
+    of_examples = [one for one in history if one.subject_id in examples]
+    earlier = _earlier_scores(connection, before, {one.subject_id for one in since_drop})
+    references = [
+        (Basis.GOLD_SET, _gold_scores(of_examples, before, began_ms)),
+        *((Basis.EARLIER_CALLS, dict(earlier[:size])) for size in EARLIER_CALLS),
+    ]
     cause = Cause(Mover.UNKNOWN, Basis.TOO_FEW_CALLS)
-    for basis, reference in references.items():
+    for basis, reference in references:
         if len(reference) < MIN_GOLD:
             continue
         # Scores from before the alert can show that the judge has changed, but never that it has not.
@@ -54,7 +55,7 @@ def assess(connection: Connection, alert: Alert, evaluator: Evaluator) -> Cause 
         if shift := judge_shift(reference, _latest(since_alert)):
             cause = Cause(what_moved(drop, shift), basis, shift)
         elif cause.shift is None:
-            cause = Cause(Mover.UNKNOWN, Basis.JUDGE_FAILED)
+            return Cause(Mover.UNKNOWN, Basis.JUDGE_FAILED)
         if cause.mover is not Mover.UNKNOWN:
             break
     return cause
@@ -72,10 +73,6 @@ def _found_for_another(connection: Connection, alert: Alert, drop: float) -> Cau
     return None
 
 
-def _distinct(some: Sequence[Record]) -> list[Record]:
-    return list({one.request_key or one.subject_id: one for one in some}.values())
-
-
 def _latest(history: Sequence[Rescore]) -> Scores:
     return {one.subject_id: one.ppm / PPM for one in history if one.ppm is not None}
 
@@ -91,16 +88,18 @@ def _gold_scores(history: Sequence[Rescore], before: Sequence[Record], began_ms:
     return _latest(later[::-1]) | _latest([one for one in history if one.at_ms <= middle_ms])
 
 
-def _earlier_scores(connection: Connection, before: Sequence[Record], preferred: set[int]) -> Scores:
+def _earlier_scores(
+    connection: Connection, before: Sequence[Record], preferred: set[int]
+) -> list[tuple[int, float]]:
     """The series' own calls do as well as gold ones: only the judge's change is measured, not its truth.
 
     They are drawn without regard to their scores, and not from just before the drop, whose start was
     placed by those scores. The draw is the same for all of a call's tasks.
     """
-    distinct = _distinct(before[len(before) // 10 :])
+    distinct = {one.request_key or one.subject_id: one for one in before[len(before) // 10 :]}.values()
     readable = rescores.with_content(connection, [one.subject_id for one in distinct])
     drawn = sorted(
         (one for one in distinct if one.subject_id in readable),
         key=lambda one: (one.subject_id not in preferred, digest(str(one.subject_id))),
     )
-    return {one.subject_id: (one.ppm or 0) / PPM for one in drawn[:EARLIER_CALLS]}
+    return [(one.subject_id, (one.ppm or 0) / PPM) for one in drawn]

@@ -14,6 +14,7 @@ from skyeval.stats.causes import find_culprit
 from skyeval.stats.intervals import mean_interval
 from skyeval.stats.sample import observe_all
 from skyeval.workflows.alerts.alert import Alert
+from skyeval.workflows.alerts.watch import scores_of, trace_means
 
 WINDOW = 1000
 WORST, CULPRIT = "worst", "culprit"  # what a call is to an alert
@@ -26,6 +27,12 @@ class Windows(NamedTuple):
     before: list[Record]
     after: list[Record]
     began_ms: int
+
+
+class Findings(NamedTuple):
+    alert: Alert
+    calls: list[tuple[str, int, int]]  # that it points to: role, id and score
+    healthy: list[float]  # the means of the traces before the drop
 
 
 def windows(connection: Connection, alert: Alert) -> Windows:
@@ -57,11 +64,10 @@ def _start(connection: Connection, alert: Alert) -> int:
     return began_ms
 
 
-def explain(connection: Connection, alert: Alert) -> tuple[Alert, list[tuple[str, int, int]]]:
-    """The alert with its findings, and the calls that it points to."""
+def explain(connection: Connection, alert: Alert) -> Findings:
     before, after, began_ms = windows(connection, alert)
     if not after:  # retention or `forget` took them
-        return alert, []
+        return Findings(alert, [], [])
     worst: dict[str, Record] = {}
     for record in sorted(after, key=lambda one: one.ppm or 0):
         if len(worst) < _WORST_TRACES:
@@ -80,4 +86,4 @@ def explain(connection: Connection, alert: Alert) -> tuple[Alert, list[tuple[str
         culprit=replace(culprit, value="") if culprit else None,
         new_fingerprint=new.most_common(1)[0][0] if new.total() > len(after) / 2 else "",
     )
-    return explained, calls
+    return Findings(explained, calls, trace_means(scores_of(before)))

@@ -1,9 +1,11 @@
 """One series under watch: its sequential test, guarded against the order in which a backlog is judged."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import sqrt
 from statistics import fmean, stdev
+from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -115,3 +117,17 @@ def _arrival(entry: Entry) -> int:
 
 def _observation(ppm: int, trace: int, verdict: int) -> Observation:
     return Observation(ppm / PPM, 1.0, str(trace), str(verdict) if verdict else "")
+
+
+def scores_of(some: Iterable[Record]) -> Iterator[tuple[int, str, str]]:
+    return ((one.ppm or 0, one.subject.ref.trace_id, one.request_key) for one in some)
+
+
+def trace_means(scores: Iterable[Sequence[Any]]) -> list[float]:
+    """From score, trace and request key, counted as the test counts: a trace once, and a verdict once."""
+    by_trace, verdicts = defaultdict[str, list[int]](list), set()
+    for ppm, trace, verdict in scores:
+        if not verdict or verdict not in verdicts:
+            verdicts.add(verdict)
+            by_trace[trace].append(ppm)
+    return [fmean(own) / PPM for own in by_trace.values()]

@@ -9,14 +9,14 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from skyeval.model import LIVE, PPM, Record, Source, UserError
+from skyeval.model import LIVE, Record, Source, UserError
 from skyeval.settings.config import Config
 from skyeval.stats.sequential import Change, Detector
 from skyeval.store import outbox, watches
 from skyeval.store.sql import DAY_MS, digest, exclusive, now_ms
 from skyeval.workflows.alerts import gold
 from skyeval.workflows.alerts.alert import CHANNEL, Alert, Series, State, load, save
-from skyeval.workflows.alerts.watch import Watch
+from skyeval.workflows.alerts.watch import Watch, trace_means
 
 decode_watch = msgspec.msgpack.Decoder(Watch).decode
 _MOST_LATER_SCORES = 2000
@@ -67,17 +67,9 @@ def _put(connection: Connection, some: Iterable[Watch]) -> None:
 
 
 def _later(connection: Connection, series: Series, subject_id: int, traces: int) -> list[float]:
-    """Counted as the test counts: a trace once, and a repeated verdict once."""
-    by_trace, verdicts = defaultdict[str, list[int]](list), set()
-    for ppm, trace, verdict in watches.scores_after(
-        connection, subject_id, _MOST_LATER_SCORES, **series.names
-    ):
-        if len(by_trace) > traces:
-            break
-        if not verdict or verdict not in verdicts:
-            verdicts.add(verdict)
-            by_trace[trace].append(ppm)
-    return [fmean(scores) / PPM for scores in by_trace.values()]
+    return trace_means(watches.scores_after(connection, subject_id, _MOST_LATER_SCORES, **series.names))[
+        :traces
+    ]
 
 
 def _turn(connection: Connection, watch: Watch, change: Change, now: int) -> None:
@@ -120,6 +112,19 @@ def lapse(connection: Connection, alert: Alert) -> Alert:
         detector = Detector(watch.detector.baseline, watch.detector.learnt)
         _put(connection, [replace(watch, detector=detector, alert_id=None)])
     return replace(alert, state=State.LAPSED, ended_ms=now_ms())
+
+
+def firm_up(connection: Connection, alert: Alert, healthy: Sequence[float]) -> Alert:
+    """The test froze its baseline at its own guess of the start, which can be too early to know the level.
+
+    One that is too high by chance would keep the alert from ever resolving.
+    """
+    for watch in _watch_of(connection, alert):
+        if watch.alert_id == alert.id and len(healthy) > watch.detector.learnt:
+            watch.detector.baseline, watch.detector.learnt = fmean(healthy), len(healthy)
+            _put(connection, [watch])
+            return replace(alert, baseline=watch.detector.baseline)
+    return alert
 
 
 def _watch_of(connection: Connection, alert: Alert) -> list[Watch]:
