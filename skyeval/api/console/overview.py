@@ -14,6 +14,7 @@ from skyeval.api.console.periods import Period, period_of
 from skyeval.model import RecordQuery
 from skyeval.store import browsing, records, tallies
 from skyeval.store.tallies import Level, Tally
+from skyeval.workflows.alerts.wording import listed
 from skyeval.workflows.scores import Score, read_trends
 
 routes = web.RouteTableDef()
@@ -63,6 +64,7 @@ def _read(connection: Connection, query: RecordQuery, period: Period, split: str
     )
     return {
         "cards": cards,
+        "alerts": listed(connection, 4, only_firing=True),
         "latest": [] if cards else records.find(connection, RecordQuery(traffic_only=True, limit=1)),
         "names": {name: browsing.names_in_use(connection, name) for name in FILTERS},
         "waiting": tallies.levels(connection)[Level.QUEUED_JOBS],
