@@ -12,9 +12,15 @@ from msgspec.structs import replace
 
 from skyeval.metrics import BAD_INPUT
 from skyeval.model import Arrival
-from skyeval.receivers.dialects import UNREADABLE, mentions_genai, read_spans
+from skyeval.receivers.dialects import (
+    INSTRUMENTATION_KEYS,
+    UNREADABLE,
+    application_tags,
+    mentions_genai,
+    read_spans,
+)
 from skyeval.receivers.dialects.text import mend_json
-from skyeval.receivers.limits import MAX_NESTING, Refusal
+from skyeval.receivers.limits import MAX_ATTRIBUTES, MAX_NESTING, Refusal
 from skyeval.receivers.span import Span
 
 T = TypeVar("T")
@@ -24,6 +30,7 @@ Lookup = Callable[[str], Span | None]
 BROKEN = (*UNREADABLE, DecodeError)
 UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's name for it
 _THREAD_BYTES = 2**19
+_NOT_WORTH_READING = tuple(key.encode() for key in INSTRUMENTATION_KEYS)
 
 
 class Batch:
@@ -46,12 +53,14 @@ class Batch:
         return results
 
     def add_spans(self, found: list[Span], lookup: Lookup) -> None:
-        """`lookup` gives any span of the request by its id, and need not read its attributes."""
+        """`lookup` gives any span of the request by its id, with its application's tags as its resource."""
         known: dict[tuple[str, str], Span | None] = {(s.ref.trace_id, s.ref.span_key): s for s in found}
         between: list[Span] = []
+        tags_of: dict[tuple[str, str], dict[str, str]] = {}
         named = []
         for span in found:
             trace_id, top = span.ref.trace_id, span
+            inherited: dict[str, str] = {}
             for _ in range(MAX_NESTING):
                 if top.entry or not top.parent_key:
                     break
@@ -62,8 +71,13 @@ class Batch:
                 if (parent := known[key]) is None:
                     break
                 top = parent
+                if key not in tags_of:
+                    tags_of[key] = application_tags(top.attributes) if top.attributes else top.resource
+                if tags := tags_of[key]:
+                    inherited = tags | inherited if len(inherited) < MAX_ATTRIBUTES else inherited
             reached = top.entry or (top is not span and not top.parent_key)
-            named.append(replace(span, endpoint=top.name) if reached else span)
+            resource = span.resource | inherited if inherited else span.resource
+            named.append(replace(span, endpoint=top.name if reached else "", resource=resource))
         self.arrivals += read_spans(named + between)
 
 
@@ -91,6 +105,11 @@ class Pairs(dict[bytes, tuple[str, Any]]):
 
     def read(self, encoded: Iterable[bytes]) -> dict[str, Any]:
         return dict(map(self.__getitem__, encoded))
+
+    def inherited(self, encoded: Iterable[bytes]) -> dict[str, str]:
+        """A key usually starts at the third byte, which spares decoding most of them."""
+        wanted = [raw for raw in encoded if not raw.startswith(_NOT_WORTH_READING, 2)]
+        return application_tags(self.read(wanted)) if wanted else {}
 
 
 def decode_json(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw) -> T:

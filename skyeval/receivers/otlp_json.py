@@ -12,7 +12,12 @@ from msgspec import Raw
 
 from skyeval.model import Arrival
 from skyeval.receivers.batch import Batch, decode_json, finder, json_id
-from skyeval.receivers.dialects import mentions_genai, plain_attributes
+from skyeval.receivers.dialects import (
+    INSTRUMENTATION_KEYS,
+    application_tags,
+    mentions_genai,
+    plain_attributes,
+)
 from skyeval.receivers.limits import MAX_NESTING, check_count
 from skyeval.receivers.otlp_protobuf import ENTRY_KINDS, STATUS_ERROR, Resource, log_arrival, make_span
 from skyeval.receivers.span import Attributes, Event, Span
@@ -163,13 +168,15 @@ def _id(sent: str | None) -> bytes:
 
 
 def _span(resource: bytes | None, raw: bytes) -> Span:
-    """With no resource, only the span's place in its trace is read."""
+    """With no resource, only the span's place in its trace is read, and what it hands down."""
     span = decode_json(_ITEM, raw)
     ids, name = (_id(span.trace_id), _id(span.span_id)), span.name or ""
     parent = _id(span.parent_span_id).hex() or None
     entry = span.kind in (*ENTRY_KINDS, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
     if resource is None:
-        return make_span(ids, name, (0, 0), {}, {}, parent_key=parent, entry=entry)
+        pairs = decode_json(_PAIRS, span.attributes) or ()
+        tags = application_tags(_attributes([p for p in pairs if not p.key.startswith(INSTRUMENTATION_KEYS)]))
+        return make_span(ids, name, (0, 0), {}, tags, parent_key=parent, entry=entry)
     events = decode_json(_EVENTS, span.events) or ()
     return make_span(
         ids,

@@ -126,7 +126,8 @@ def _pair(raw: bytes) -> tuple[str, Any]:
     return pair.key.decode(errors="replace"), _value(pair.value)
 
 
-_attributes = Pairs(_pair).read
+_pairs = Pairs(_pair)
+_attributes = _pairs.read
 
 
 @lru_cache(maxsize=1)
@@ -144,12 +145,14 @@ def _span_id(raw: bytes) -> str:
 
 
 def _span(resource: bytes | None, raw: bytes) -> Span:
-    """With no resource, only the span's place in its trace is read."""
+    """With no resource, only the span's place in its trace is read, and what it hands down."""
     span = OtlpSpan.FromString(raw)
     ids, name = (span.trace_id, span.span_id), span.name.decode(errors="replace")
     parent, entry = span.parent_id.hex() or None, span.kind in ENTRY_KINDS
     if resource is None:
-        return make_span(ids, name, (0, 0), {}, {}, parent_key=parent, entry=entry)
+        return make_span(
+            ids, name, (0, 0), {}, _pairs.inherited(span.attributes), parent_key=parent, entry=entry
+        )
     events = span.events
     return make_span(
         ids,

@@ -8,19 +8,13 @@ from google.protobuf.message import DecodeError
 from skyeval.metrics import BAD_INPUT
 from skyeval.model import Arrival, SpanRef, TraceType
 from skyeval.protocol.segment_pb2 import Segment, SegmentSpan
-from skyeval.receivers.dialects import mentions_genai, plain_attributes, read_spans
+from skyeval.receivers.dialects import INSTRUMENTATION_KEYS, application_tags, mentions_genai, read_spans
 from skyeval.receivers.limits import MAX_SPANS
 from skyeval.receivers.span import Span
 
 _ENTRY = SegmentSpan.ENTRY
 _SEGMENTS_PER_TURN = 50  # a few milliseconds of the event loop
-
-# Applications can tag the entry span, but not the span that a plugin makes for the LLM call. So that
-# span inherits the entry's tags, except agents' own, which can hold cookies and request bodies, and
-# those that describe another call.
-_AGENTS_TAGS = (b"http.", b"url", b"status_code", b"rpc.", b"mq.", b"transmission.", b"x-le", b"error.")
-_NOT_INHERITED = (*_AGENTS_TAGS, b"gen_ai.", b"llm.", b"ai.", b"openinference.")
-_SHARED = (b"gen_ai.conversation.id", b"gen_ai.prompt.version")
+_AGENTS_TAGS = tuple(key.encode() for key in INSTRUMENTATION_KEYS)
 
 
 async def hand_over(
@@ -98,12 +92,9 @@ def _entry_of(spans: list[SegmentSpan]) -> tuple[str, dict[str, str]]:
 
 
 def _inherited(entry: SegmentSpan) -> dict[str, str]:
-    tags = {
-        _text(key): _text(tag.value)
-        for tag in entry.tags
-        if not (key := tag.key).startswith(_NOT_INHERITED) or key in _SHARED
-    }
-    return plain_attributes(tags) if tags else tags
+    return application_tags(
+        {_text(key): _text(tag.value) for tag in entry.tags if not (key := tag.key).startswith(_AGENTS_TAGS)}
+    )
 
 
 def _text(raw: bytes) -> str:

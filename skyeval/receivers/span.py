@@ -29,6 +29,6 @@ class Span(Frozen, frozen=True):
     parent_key: str | None = None  # the parent's span_key
     failed: bool = False
     skip_analysis: bool = False
-    resource: dict[str, str] = field(default_factory=dict)  # as `dialects.plain_attributes` gives them
+    resource: dict[str, str] = field(default_factory=dict)  # and inherited tags; both already plain
     events: tuple[Event, ...] = ()
     entry: bool = False  # it serves a request or consumes a message

@@ -20,7 +20,7 @@ from skyeval.receivers.batch import (
     json_id,
     stripped,
 )
-from skyeval.receivers.dialects import holds_conversation, mentions_genai
+from skyeval.receivers.dialects import application_tags, holds_conversation, mentions_genai
 from skyeval.receivers.dialects.text import load, name_of
 from skyeval.receivers.limits import check_count
 from skyeval.receivers.span import Attributes, Event, Span
@@ -107,20 +107,23 @@ def _tag(raw: bytes) -> tuple[str, str]:
     return tag.key.decode(errors="replace"), tag.value.decode(errors="replace")
 
 
-_tags = Pairs(_tag).read
+_tags = Pairs(_tag)
 
 
 def _from_json(whole: bool, raw: bytes) -> Span:
     span = decode_json(_SPAN, raw)
     trace_id = span.trace_id.zfill(16 if len(span.trace_id) <= 16 else 32)  # leading zeros may be left out
     parent = span.parent_id.zfill(16).lower() if span.parent_id else ""
+    ids = (hex_id(trace_id, 8, 16), hex_id(span.id.zfill(16), 8), parent)
+    if not whole:
+        return _ancestor(ids, span.name or "", span.kind, application_tags(span.tags or {}))
     return _span(
-        (hex_id(trace_id, 8, 16), hex_id(span.id.zfill(16), 8), parent),
+        ids,
         span.name or "",
         span.kind,
         (span.local_endpoint and span.local_endpoint.service_name) or "",
         (int(span.timestamp or 0), int(span.duration or 0)),
-        (span.tags or {}) if whole else {},
+        span.tags or {},
         [annotation.value for annotation in span.annotations or ()],
     )
 
@@ -130,16 +133,21 @@ def _from_protobuf(whole: bool, raw: bytes) -> Span:
     ids = (hex_id(span.trace_id, 8, 16), hex_id(span.id, 8), span.parent_id.hex())
     name = span.name.decode(errors="replace")
     if not whole:
-        return _span(ids, name, span.kind, "", (0, 0), {}, [])
+        return _ancestor(ids, name, span.kind, _tags.inherited(span.tags))
     return _span(
         ids,
         name,
         span.kind,
         span.local.service.decode(errors="replace"),
         (span.start_us, span.duration_us),
-        _tags(span.tags),
+        _tags.read(span.tags),
         [annotation.value.decode(errors="replace") for annotation in span.annotations],
     )
+
+
+def _ancestor(ids: tuple[str, str, str], name: str, kind: object, inherited: dict[str, str]) -> Span:
+    span = _span(ids, name, kind, UNKNOWN_SERVICE, (0, 0), {}, [])
+    return msgspec.structs.replace(span, resource=inherited) if inherited else span
 
 
 def _span(

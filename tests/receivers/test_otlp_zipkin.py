@@ -123,6 +123,25 @@ async def test_a_call_gets_the_endpoint_above_it(wire, sink, client):
     assert arrival.content.attributes["gen_ai.usage.input_tokens"] == "21"
 
 
+@every_wire
+async def test_a_call_inherits_the_applications_tags_from_the_nearest_span_above_it(wire, sink, client):
+    tags = {"user.id": "u1", "tenant": "far", "team": "far", "http.request.header.cookie": "a=b"}
+    root = Sent("POST /ask", tags | {"error.type": "500", "input.value": "a request's body"})
+    agent = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.conversation.id": "s1",
+        "gen_ai.agent.name": "a",
+    }
+    step = Sent("step", {"tenant": "near"}, Sent("invoke_agent", agent, root))
+    beside = Sent("query", {"session.id": "another"}, root)
+    await wire.post(client, [chat(parent=step, tags={"team": "own"}), beside, step, step.parent, root])
+    [call] = [arrival for arrival in sink.arrivals if type(arrival) is Call]
+    attributes = call.content.attributes
+    assert (call.subject.user, call.subject.session) == ("u1", "s1")
+    assert (attributes["tenant"], attributes["team"]) == ("near", "own")
+    assert not attributes.keys() & {"http.request.header.cookie", "input.value", "gen_ai.agent.name"}
+
+
 def test_fields_may_come_in_any_order():
     """The Collector writes them last to first."""
     request = OtlpRequest.FromString(OTLP.encode([chat(parent=(root := Sent("POST /ask", {}))), root]))

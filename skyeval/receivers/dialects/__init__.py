@@ -15,13 +15,27 @@ from skyeval.receivers.dialects import (
     vercel,
 )
 from skyeval.receivers.dialects.calls import arrival_of, content_of
-from skyeval.receivers.dialects.keys import holds_conversation, mentions_genai, plain_attributes
+from skyeval.receivers.dialects.keys import (
+    INSTRUMENTATION_KEYS,
+    application_tags,
+    holds_conversation,
+    mentions_genai,
+    plain_attributes,
+)
 from skyeval.receivers.dialects.reading import Reading
 from skyeval.receivers.dialects.text import name_of
 from skyeval.receivers.dialects.trace import relate
 from skyeval.receivers.span import Event, Span
 
-__all__ = ["holds_conversation", "mentions_genai", "plain_attributes", "read_log", "read_spans"]
+__all__ = [
+    "INSTRUMENTATION_KEYS",
+    "application_tags",
+    "holds_conversation",
+    "mentions_genai",
+    "plain_attributes",
+    "read_log",
+    "read_spans",
+]
 
 UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError)
 _MODEL_KEYS = {"gen_ai.response.model", "gen_ai.request.model"}

@@ -35,6 +35,17 @@ _CONVERSATION = re.compile(
     re.VERBOSE,
 )
 
+# Applications can tag the span of a request, but not the one that a library makes for the LLM call. So
+# that span inherits their tags: not instrumentation's own, which can hold cookies and request bodies,
+# nor those that describe another call.
+INSTRUMENTATION_KEYS = (
+    *("http.", "url", "server.", "network.", "net.", "thread.", "client.address", "client.port"),
+    *("user_agent.", "status_code", "rpc.", "mq.", "messaging.", "db.", "transmission.", "x-le"),
+    *("error", "exception.", "otel.", "code."),
+)
+_OWN = (*INSTRUMENTATION_KEYS, "gen_ai.", "llm.", "ai.", "openinference.", "embedding.", "tool.")
+_SHARED = ("gen_ai.conversation.id", "gen_ai.prompt.version")
+
 
 def mentions_genai(raw: bytes) -> bool:
     """False for bytes that hold no span or log record that any dialect reads."""
@@ -62,6 +73,12 @@ def plain_attributes(attributes: Attributes) -> dict[str, str]:
                 value = clean(without_base64(value)[:MAX_ATTRIBUTE_LENGTH])
             plain[key] = value
     return plain if len(plain) <= MAX_ATTRIBUTES else dict(list(plain.items())[:MAX_ATTRIBUTES])
+
+
+def application_tags(attributes: Attributes) -> dict[str, str]:
+    """What an LLM span inherits from a span above it."""
+    tags = {key: value for key, value in attributes.items() if not key.startswith(_OWN) or key in _SHARED}
+    return plain_attributes(tags) if tags else tags
 
 
 def first(source: dict[str, Any], *keys: str) -> Any:
