@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 import random
 import time
 from contextlib import suppress
@@ -21,7 +22,7 @@ from skyeval.judge.responses import Cause, Refusal, Reply, Usage
 from skyeval.judge.rubric import rubric_for
 from skyeval.judge.spend import Meters, charge_for, cost_of, estimate_tokens, worst_usage
 from skyeval.model import Attempt, Error, Evaluator, Failure, ValueType
-from skyeval.ports import Budget, Memory, OverBudget
+from skyeval.ports import Budget, Charge, Memory, OverBudget, Reservation
 from skyeval.settings.judge import JudgeSettings
 
 log = structlog.get_logger()
@@ -30,6 +31,7 @@ _LONGEST_HOLD = 60  # a longer Retry-After pauses the judge, and probes find its
 _LOCAL_TIMEOUT = 600
 _QUIRKS_SECONDS = 7 * 86400
 _MOST_ADAPTATIONS = 8
+_QUIET_SECONDS = 600  # without a refusal of the budget, before the next one is logged
 _NOTHING = Usage(0, 0)
 _PROBE_RUBRIC = rubric_for([Evaluator("Polite", ValueType.BOOLEAN, "It is polite.")], None, False)
 _PROBE = Question(
@@ -73,7 +75,8 @@ class Client:
         self._quirks: Quirks | None = None
         address = f"{settings.endpoint} {settings.model_name} {settings.extra_body}"
         self._quirks_key = "quirks:" + hashlib.sha256(address.encode()).hexdigest()[:32]
-        self._over_budget_until = 0.0
+        self._over_budget = ""
+        self._over_budget_until = -math.inf
 
     @property
     def capacity(self) -> int:
@@ -85,9 +88,7 @@ class Client:
             hint = " (any text will do for a server that needs no key)" * ("api-key" in missing)
             return f'The judge "{self._name}" is missing {", ".join(missing)}{hint}. Its work is kept.'
         if time.monotonic() < self._over_budget_until:
-            return (
-                "Spend is at its limit for this hour: wait, or raise SW_AI_EVALUATION_DAILY_TOKENS or _COST."
-            )
+            return self._over_budget
         return self._breaker.problem
 
     async def ask(self, question: Question) -> Answer:
@@ -109,6 +110,8 @@ class Client:
                 if exchange.result.cause is not Cause.REQUEST or self._quirks in (known, quirks):
                     break  # otherwise the probe found what the endpoint takes
         except OverBudget as over:
+            if time.monotonic() > self._over_budget_until + _QUIET_SECONDS:
+                log.warning("judge is waiting for budget", judge=self._name, problem=self._over_budget)
             self._over_budget_until = time.monotonic() + min(over.retry_after, 5)
             return Answer(Failure(Error.REJECTED, "over_budget", over.retry_after))
         on_record = failure.uses_try or failure.retry_after is None
@@ -150,7 +153,7 @@ class Client:
         body = quirks.body(question, self._settings)
         worst = worst_usage(body, quirks.reply_limit(question))
         await self._backend.prepare()
-        reservation = await self._budget.reserve(charge_for(self._name, worst, self._settings))
+        reservation = await self._reserve(charge := charge_for(self._name, worst, self._settings))
         billed: Usage | None = _NOTHING
         try:
             if reservation.wait_seconds:
@@ -166,14 +169,23 @@ class Client:
             else:
                 billed, usage = None if result.may_be_billed else _NOTHING, _NOTHING
         finally:
-            if billed:
-                self._budget.settle(
-                    reservation, billed.input + billed.output, cost_of(billed, self._settings) or 0
-                )
+            tokens = charge.tokens if billed is None else billed.input + billed.output
+            cost = charge.cost if billed is None else cost_of(billed, self._settings)
+            self._budget.settle(reservation, tokens, cost or 0)
         seconds = time.monotonic() - sent
         outcome = "ok" if isinstance(result, Reply) else result.detail
         self._meters.count(outcome, seconds, usage, cost_of(usage, self._settings))
         return _Exchange(result, sent, seconds, load, usage)
+
+    async def _reserve(self, charge: Charge) -> Reservation:
+        try:
+            return await self._budget.reserve(charge)
+        except OverBudget:
+            self._over_budget = (
+                f"Spend is at its limit for now, and the next call may take {charge.tokens:,} tokens:"
+                " wait, or raise SW_AI_EVALUATION_DAILY_TOKENS or _COST. The work is kept."
+            )
+            raise
 
     async def _send(self, body: bytes) -> tuple[int, Reply | Refusal]:
         self._gate.in_flight += 1

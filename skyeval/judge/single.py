@@ -130,7 +130,12 @@ class SingleJudge(Judge):
             result, attempt, limit = await self._client.ask(question)
             if attempt:
                 attempts.append(attempt)
-            if isinstance(result, Failure) or result.finish_reason != "length":
+            if isinstance(result, Failure):
+                if result.detail == "over_budget" and raises_left < _MOST_RAISES:
+                    # Each new start pays for the cut replies again, and could use up all that is released.
+                    return replace(result, uses_try=True)
+                break
+            if result.finish_reason != "length":
                 break
             attempts[-1] = replace(attempts[-1], problem="truncated")
             if not raises_left or not question.reply_limit <= limit < self._max_tokens:

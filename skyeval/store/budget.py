@@ -112,7 +112,9 @@ class StoredBudget:
 
     def _reserve(self, charge: Charge, spent: Spent, pacer: "_Pacer", now: int) -> Reservation | float:
         tokens, cost = spent.tokens + charge.tokens, spent.cost + charge.cost
-        released = released_share(now)
+        held = self.cap.share(spent.tokens + spent.reserved_tokens, spent.cost + spent.reserved_cost)
+        # Within the free half, a call may reserve all that is left: a small cap must still buy something.
+        released = 1.0 if held < FREE_SHARE else released_share(now)
         if self.cap.share(tokens + spent.reserved_tokens, cost + spent.reserved_cost) > released:
             short_by = self.cap.share(tokens, cost) - released  # below 0, calls in flight will make room
             return min(max(0.5, short_by / (1 - FREE_SHARE) * DAY_MS / 1000), _LONGEST_REFUSAL_SECONDS)

@@ -1,8 +1,12 @@
 import asyncio
+import re
 
 import pytest
+from structlog.testing import capture_logs
 
 from skyeval import metrics
+from skyeval.store.budget import Cap, StoredBudget, spent_on
+from skyeval.store.sql import DAY_MS, now_ms
 from tests.support.judge import Response, completion, verdicts
 from tests.support.judging import Ledger, Notebook, grading, open_judge
 
@@ -59,6 +63,31 @@ async def test_a_reply_without_usage_leaves_the_whole_charge_spent(server):
     async with open_judge(server.settings, budget=budget) as judge:
         outcome = await judge.grade(grading())
     assert budget.tokens == budget.charges[0].tokens > outcome.attempts[0].input_tokens > 0
+
+
+async def test_an_unknown_bill_counts_as_spent_so_that_thinning_and_the_gauge_see_it(server, database):
+    server.reply = lambda request: Response(200, completion(verdicts(request)) | {"usage": None})
+    async with open_judge(server.settings, budget=StoredBudget(database, Cap(10**6))) as judge:
+        await judge.grade(grading())
+    spent = await database.write(spent_on, now_ms() // DAY_MS)
+    assert spent.tokens > 0 == spent.reserved_tokens
+
+
+async def test_a_cap_too_small_for_one_call_is_logged_once_with_the_size_needed(server):
+    async with open_judge(server.settings, budget=Ledger(cap=100)) as judge:
+        with capture_logs() as logged:
+            for number in range(3):
+                await judge.grade(grading(str(number)))
+    (line,) = logged
+    assert re.search(r"may take [\d,]+ tokens.*DAILY_TOKENS", line["problem"])
+
+
+async def test_cut_replies_are_not_paid_for_again_and_again_while_a_longer_one_does_not_fit(server):
+    server.reply = lambda _: Response(200, completion("", "length", 100, 512))
+    async with open_judge(server.settings | {"max-retries": 0}, budget=Ledger(cap=6000)) as judge:
+        outcome = await judge.grade(grading())
+    assert outcome.attempts
+    assert (outcome.failure.detail, outcome.failure.retry_after) == ("over_budget", None)
 
 
 async def test_identical_calls_cost_one_request_in_flight_later_and_after_a_restart(server):

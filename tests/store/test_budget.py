@@ -94,3 +94,13 @@ async def test_thinning_starts_at_half_and_spares_rare_models(database, at_hour)
         1,
         pytest.approx(0.1, rel=0.02),
     )
+
+
+async def test_a_small_cap_buys_calls_in_the_morning_though_each_reserves_most_of_it(database, at_hour):
+    at_hour(0)
+    stored, calls = StoredBudget(database, Cap(10_000)), 0
+    while reservations := await granted([stored], Charge("j", 6000), 2):
+        (reservation,) = reservations
+        stored.settle(reservation, 1000, 0)
+        calls += 1
+    assert calls == 5
