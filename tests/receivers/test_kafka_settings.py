@@ -12,7 +12,7 @@ from tests.support.listener import ListSink
 
 async def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiokafka", None)
-    with pytest.raises(UserError, match=r"skyeval\[kafka\]"):
+    with pytest.raises(UserError, match=r"\.\[kafka\]"):
         await consume(Settings(kafka_bootstrap_servers="127.0.0.1:0"), ListSink())
 
 
