@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from skyeval.model import Arrival, Call, Fragment, Kind, Reason, Skipped, Unjoin
 from skyeval.pipeline.catalog import Catalog
 from skyeval.pipeline.loops import describe
 from skyeval.rules.sampling import kept
+from skyeval.rules.shortening import SHORTENED, USUAL_LIMIT, length_of, shortened
 from skyeval.store import gatherings, tallies
 from skyeval.store.admission import Admission, Door, counts_as_call
 from skyeval.store.database import Database, StoreUnavailable
@@ -28,8 +30,10 @@ _HOLD_SECONDS = 10  # in memory while the store is down, which outlasts a databa
 _MOST_UNWRITTEN = 10_000
 _RETRY_SECONDS = 0.5
 _CHUNK = 100  # what is masked between two turns of the event loop
+_THREAD_CHARACTERS = 2**20  # in a chunk; more is masked in a thread, so that the relay goes on
 
 Entry = Admission | Fragment
+Holder = TypeVar("Holder", bound=Call | Fragment)
 
 
 class Intake:
@@ -40,7 +44,9 @@ class Intake:
         door: Door,
         sample_rate: float,
         queued: Callable[[Iterable[str]], None],
+        max_content_length: int = 0,
     ) -> None:
+        self._most_characters = max(USUAL_LIMIT, 8 * max_content_length)
         self._database = database
         self._catalog = catalog
         self._door = door
@@ -54,7 +60,7 @@ class Intake:
     async def offer(self, arrivals: Sequence[Arrival]) -> None:
         writes = set()
         for some in chunks(arrivals, _CHUNK):
-            entries = self._prepare(some)
+            entries = await self._prepare(some)
             if self._stalled and self._unwritten > _MOST_UNWRITTEN:
                 self._lose(entries, Reason.STORE_UNAVAILABLE)
             elif entries:
@@ -71,7 +77,7 @@ class Intake:
         for some in chunks(arrivals, _CHUNK):
             entries = [
                 replace(one, can_wait=True) if isinstance(one, Admission) else one
-                for one in self._prepare(some)
+                for one in await self._prepare(some)
             ]
             while entries := await self._write_some(entries):  # noqa: ASYNC110 - replicas make room too
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -84,7 +90,8 @@ class Intake:
         plan = self._catalog.rulebook.plan(call)
         # Backfills and `rules test` need the text of calls that no rule wants today.
         keep = plan.jobs or plan.gather or plan.reason is Reason.NO_RULE
-        return Admission(call.subject, call.content if keep else None, plan.jobs, plan.gather, plan.reason)
+        content, cut = call.content if keep else None, SHORTENED in call.content.attributes
+        return Admission(call.subject, content, plan.jobs, plan.gather, plan.reason, shortened=cut)
 
     def admit(self, connection: Connection, entries: Sequence[Entry]) -> list[Reason | None]:
         if fragments := [one for one in entries if isinstance(one, Fragment)]:
@@ -109,16 +116,33 @@ class Intake:
     def _stalled(self) -> bool:
         return self._store_is_down or self._database.stalled_seconds > STALL_SECONDS
 
-    def _prepare(self, arrivals: Sequence[Arrival]) -> list[Entry]:
+    async def _prepare(self, arrivals: Sequence[Arrival]) -> list[Entry]:
+        lengths = [_length(arrival) for arrival in arrivals]
+        if sum(lengths) > _THREAD_CHARACTERS:
+            return await asyncio.to_thread(self._entries, arrivals, lengths)
+        return self._entries(arrivals, lengths)
+
+    def _entries(self, arrivals: Sequence[Arrival], lengths: Sequence[int]) -> list[Entry]:
         entries = []
-        for arrival in arrivals:
+        for arrival, length in zip(arrivals, lengths, strict=True):
             try:
-                if entry := self._entry(arrival):
+                if entry := self._entry(
+                    self._shortened(arrival) if length > self._most_characters else arrival
+                ):
                     entries.append(entry)
             except Exception as error:  # one span must not cost the others theirs
                 log.error("could not take in a span", **describe(error))
                 metrics.not_evaluated(Reason.INTERNAL_ERROR)
         return entries
+
+    def _shortened(self, arrival: Arrival) -> Arrival:
+        def shorten(holder: Holder) -> Holder:
+            mask = self._catalog.masker.mask_text
+            return replace(holder, content=shortened(holder.content, self._most_characters, mask))
+
+        if isinstance(arrival, Unjoined):
+            return Unjoined(shorten(arrival.call))
+        return shorten(arrival) if isinstance(arrival, Call | Fragment) else arrival
 
     def _sampled_out(self, trace_id: str) -> bool:
         """Known before masking, which it saves. Sessions are sampled whole, by the rules."""
@@ -196,6 +220,12 @@ class Intake:
         if self._untallied:
             self._database.merge_later(_add_to_tallies, self._untallied)
             self._untallied = Counter()
+
+
+def _length(arrival: Arrival) -> int:
+    if isinstance(arrival, Skipped):
+        return 0
+    return length_of(arrival.call.content if isinstance(arrival, Unjoined) else arrival.content)
 
 
 def _add_to_tallies(connection: Connection, losses: Sequence[Counter[tuple[str, Reason]]]) -> None:

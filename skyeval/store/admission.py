@@ -22,6 +22,7 @@ class Admission(Frozen, frozen=True):
     gather: tuple[Gather, ...] = ()
     reason: Reason | None = None  # why there are no jobs
     can_wait: bool = False  # its sender will bring it again if the queue is full
+    shortened: bool = False  # by skyeval, so that no setting of the agent is to blame
 
 
 def counts_as_call(admission: Admission, fate: Reason | None) -> bool:
@@ -136,7 +137,7 @@ def _tally(connection: Connection, admission: Admission, fate: Reason | None) ->
     elif admission.content is None or fate is Reason.DUPLICATE:
         text = "unread"
     else:
-        text = "cut" if marks & _CUT else "usable"
+        text = "cut" if marks & _CUT and not admission.shortened else "usable"
     tallies.add(connection, Tally.CALLS, service, text)
     if fate:
         tallies.add(connection, Tally.NOT_EVALUATED, service, fate)

@@ -216,3 +216,16 @@ async def test_retention_takes_text_first_and_then_the_rest(start):
     await pipeline.database.write(lambda c: c.exec_driver_sql("DELETE FROM memory WHERE key = 'turn:tidy'"))
     await upkeep.tidy(pipeline.database, pipeline.settings.model_copy(update={"retention_days": 1e-9}), [])
     assert [await count(pipeline.database, table) for table in ("subjects", "records")] == [0, 0]
+
+
+async def test_a_huge_call_is_kept_short_and_not_blamed_on_the_agent(start, judge):
+    pipeline = await start()
+    huge = Call(subject(), Content.of("Sum up: " + "so on " * 10**6 + "Thanks.", "It repeats."))
+    await pipeline.intake.offer([huge])
+    assert {record.marks for record in await stored_records(pipeline, 2)} == {
+        frozenset({Mark.INPUT_TRUNCATED})
+    }
+    (stored,) = await pipeline.database.read(subjects.find)
+    assert len(stored.content.question) < 2**19
+    assert all(words in judge.requests[0].transcript for words in ("Sum up", "Thanks.", "It repeats."))
+    assert await pipeline.database.read(tallies.totals, Tally.CALLS) == {"usable": 1}
