@@ -1,23 +1,25 @@
 """Splits the gain of several changes made together among them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
-from math import comb, hypot
+from math import comb, fsum
 
 from skyeval.model import Frozen, UserError
-from skyeval.stats.intervals import Estimate
+from skyeval.stats.compare import Samples, measure
+from skyeval.stats.intervals import ALPHA
+from skyeval.stats.sample import Observation
+
+Runs = Mapping[frozenset[str], Sequence[float]]
 
 
 class Contribution(Frozen, frozen=True):
-    """The interval takes the runs as independent, which is cautious where they share a dataset."""
-
     gain: float
     low: float
     high: float
 
 
-def shapley(runs: Mapping[frozenset[str], Estimate]) -> dict[str, Contribution]:
-    """`runs` has a mean for every set of changed factors, from none to all. The gains sum to the whole."""
+def shapley(runs: Runs) -> dict[str, Contribution]:
+    """`runs` scores the same rows for every set of changed factors. The gains sum to the whole."""
     factors = sorted(frozenset[str]().union(*runs))
     for size in range(len(factors) + 1):
         for changed in combinations(factors, size):
@@ -29,16 +31,15 @@ def shapley(runs: Mapping[frozenset[str], Estimate]) -> dict[str, Contribution]:
     return {factor: _contribution(factor, len(factors), runs) for factor in factors}
 
 
-def _contribution(factor: str, factors: int, runs: Mapping[frozenset[str], Estimate]) -> Contribution:
-    gain = below = above = 0.0
-    for changed, without in runs.items():
-        if factor not in changed:
-            weight, with_it = 1 / (factors * comb(factors - 1, len(changed))), runs[changed | {factor}]
-            gain += weight * (with_it.mean - without.mean)
-            below = hypot(
-                below, weight * (with_it.mean - with_it.low), weight * (without.high - without.mean)
-            )
-            above = hypot(
-                above, weight * (with_it.high - with_it.mean), weight * (without.mean - without.low)
-            )
-    return Contribution(gain, gain - below, gain + above)
+def _contribution(factor: str, factors: int, runs: Runs) -> Contribution:
+    """A paired comparison of each row's weighted mean score with the factor changed, and without."""
+    weights = {
+        others: 1 / (factors * comb(factors - 1, len(others))) for others in runs if factor not in others
+    }
+
+    def blended(also: set[str]) -> list[Observation]:
+        columns = ([weight * score for score in runs[others | also]] for others, weight in weights.items())
+        return [Observation(fsum(row)) for row in zip(*columns, strict=True)]
+
+    found = measure(Samples(blended(set()), blended({factor}), paired=True), ALPHA)
+    return Contribution(found.difference, found.low, found.high)

@@ -7,7 +7,6 @@ from scipy import stats
 from benchmarks.stats_traffic import Traffic
 from skyeval.model import UserError
 from skyeval.stats.compare import Decision, Samples, Thresholds, compare, holm, overall
-from skyeval.stats.intervals import mean_interval
 from skyeval.stats.sample import Observation
 from skyeval.stats.shapley import shapley
 
@@ -91,7 +90,7 @@ def test_shapley_values_halve_what_two_factors_give_only_together():
     for size in range(4):
         for changed in map(frozenset, combinations(("model", "prompt", "retriever"), size)):
             mean = 0.5 + 0.1 * ("model" in changed) + 0.2 * (changed >= {"model", "prompt"})
-            runs[changed] = mean_interval([Observation(mean)] * 100)
+            runs[changed] = [mean + row / 250 - 0.2 for row in range(100)]
     split = shapley(runs)
     assert {name: part.gain for name, part in split.items()} == pytest.approx(
         {"model": 0.2, "prompt": 0.1, "retriever": 0}

@@ -7,7 +7,6 @@ from sqlalchemy import Connection
 from skyeval.model import RecordQuery, UserError
 from skyeval.settings.mistakes import suggest
 from skyeval.stats.compare import Decision, Samples, Thresholds, decide, measure
-from skyeval.stats.intervals import estimate, moments
 from skyeval.stats.shapley import Contribution, shapley
 from skyeval.store import experiments, scored
 from skyeval.store.experiments import Run
@@ -121,8 +120,8 @@ def _split(scores: _Scores, design: Mapping[frozenset[str], Run], grader: Grader
     rows = set.intersection(*(set(_scored_in_all(scores.by_row(run, grader))) for run in design.values()))
     if not rows:
         raise UserError(f"The gain in {grader.task} cannot be split: the runs scored no row in the same way.")
-    means = {}
+    columns = {}
     for changed, run in design.items():
         found = scores.by_row(run, grader)
-        means[changed] = estimate(moments([observed(found[row]) for row in rows & found.keys()]))
-    return shapley(means)
+        columns[changed] = [observed(found[row]).value for row in rows]
+    return shapley(columns)
