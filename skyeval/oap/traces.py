@@ -17,7 +17,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 PAGE_SIZE = 500
-_LARGEST_ZIPKIN_REPLY = 10_000
+_LARGEST_PAGE = 10_000  # Elasticsearch's limit
 _TRIES = 3
 _TRACE_MODEL_SINCE = (10, 3)  # from then on, BanyanDB answers only queryTraces
 
@@ -54,26 +54,27 @@ class NativeTraces:
     async def listing(self, start_ms: int, end_ms: int, service: str | None) -> AsyncIterator[list[Listed]]:
         """The segments that started in the period; some come twice.
 
-        A full page halves the period, since Elasticsearch refuses to page beyond 10,000.
+        A full page halves the period: paging loses segments that started in the same millisecond.
         """
         periods = [(start_ms // 1000, end_ms // 1000)]
         while periods:
             first, last = periods.pop()
+            size = PAGE_SIZE if first < last else _LARGEST_PAGE
             for number in count(1):
-                found = await self._page(first, last, service, number)
-                if len(found) >= PAGE_SIZE and first < last:
+                found = await self._page(first, last, service, number, size)
+                if len(found) >= size and first < last:
                     periods += _halves(first, last)
                     break
                 yield found
-                if len(found) < PAGE_SIZE:
+                if len(found) < size:
                     break
 
-    async def _page(self, first: int, last: int, service: str | None, number: int) -> list[Listed]:
+    async def _page(self, first: int, last: int, service: str | None, number: int, size: int) -> list[Listed]:
         condition = {
             "queryDuration": duration(first * 1000, last * 1000, self._zone),
             "traceState": "ALL",
             "queryOrder": "BY_START_TIME",
-            "paging": {"pageNum": number, "pageSize": PAGE_SIZE},
+            "paging": {"pageNum": number, "pageSize": size},
         }
         if service:
             condition["serviceId"] = f"{b64encode(service[:MAX_NAME_LENGTH].encode()).decode()}.1"
@@ -104,11 +105,11 @@ async def zipkin_traces(
     zipkin: OapPort, start_ms: int, end_ms: int, service: str | None
 ) -> AsyncIterator[list[list[Json]]]:
     """Each trace as its spans; some come twice. The API has no pages, so a full reply halves the period."""
-    periods = [(start_ms, end_ms)]
+    periods = [(start_ms // 1000, end_ms // 1000)]  # an OAP searches by whole seconds here too
     while periods:
         first, last = periods.pop()
-        limit = PAGE_SIZE if first < last else _LARGEST_ZIPKIN_REPLY
-        terms: Json = {"endTs": last + 1, "lookback": last + 1 - first, "limit": limit}
+        limit = PAGE_SIZE if first < last else _LARGEST_PAGE
+        terms: Json = {"endTs": last * 1000 + 999, "lookback": (last - first) * 1000 + 999, "limit": limit}
         terms |= {"serviceName": service.lower()[:MAX_NAME_LENGTH]} if service else {}
         found = await _persistently(partial(zipkin.call, "GET", "/api/v2/traces", params=terms))
         if not isinstance(found, list):
@@ -118,6 +119,8 @@ async def zipkin_traces(
         # Some storages apply the limit to spans, before they are grouped into traces.
         if sum(map(len, found)) >= limit and first < last:
             periods += _halves(first, last)
+        elif len(found) >= limit:
+            raise OapError(f"{zipkin.url} has {limit:,} traces or more in one second: add --service", 200)
         else:
             yield found
 

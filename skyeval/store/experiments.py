@@ -113,6 +113,11 @@ def some_subject_ids(connection: Connection, name: str, most: int = 500) -> list
     return list(connection.scalars(select(rows.c.subject_id).where(rows.c.experiment == name).limit(most)))
 
 
+def has_outputs(connection: Connection, name: str) -> bool:
+    answered = select(rows.c.subject_id).where(rows.c.experiment == name, rows.c.answered)
+    return connection.scalar(answered.limit(1)) is not None
+
+
 def problems(connection: Connection, name: str) -> dict[str, int]:
     """How many stored rows have each problem, commonest first. "" counts those with none."""
     counted = select(rows.c.problem, func.count()).where(rows.c.experiment == name).group_by(rows.c.problem)

@@ -119,6 +119,22 @@ def test_a_function_fails_its_own_row_alone(service, judge):
     assert "FIRST?" in judge.requests[0].transcript and "3 notes" in judge.requests[0].transcript
 
 
+def test_a_mended_function_takes_over_the_name_of_a_run_that_came_to_nothing(service):
+    options = "--name", "a", "--function", "app.py:answer", "--processes", 1
+    (service.folder / "app.py").write_text("def answer(input): pass")
+    assert run(service, *options, status=1)["runs"][0]["failedRows"] == 3
+    (service.folder / "app.py").write_text("def answer(input): return input")
+    (summary,) = run(service, *options, rows="input\nOther?\n")["runs"]
+    assert (summary["completeRows"], summary["failedRows"]) == (1, 0)
+
+
+def test_forgetting_a_user_reaches_the_copies_of_exported_calls(service):
+    run(service, rows="input,output,evaluationTime,traceId,user\na,b,1,t1,ann\nc,d,1,t2,bob\n")
+    command(service, "forget", "--user", "ann", "--yes")
+    assert [record.subject.user for record in service.records()] == ["bob"]
+    assert command_json(service, "experiment", "list")[0]["scores"][0]["count"] == 1
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [

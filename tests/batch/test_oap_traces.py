@@ -42,6 +42,7 @@ async def banyandb(request):
 
 async def test_every_trace_is_found_however_crowded_its_second(monkeypatch):
     monkeypatch.setattr(traces, "PAGE_SIZE", 3)
+    monkeypatch.setattr(traces, "_LARGEST_PAGE", 4)
     app = web.Application()
     app.router.add_post("/graphql", banyandb)
     async with TestServer(app) as server, OapQuery(Settings(oap_query_url=str(server.make_url("")))) as oap:

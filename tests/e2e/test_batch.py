@@ -119,6 +119,11 @@ def test_a_server_takes_live_calls_before_a_backfill(tmp_path, judge):
         assert len(live) == 5 and max(live) < 25 and len(judge.requests) == 65
         assert judge.most_in_flight <= 4  # the command judged nothing itself
 
+        judge.latency = 0.5
+        interrupt(service, judge, signal.SIGINT, "backfill", "-e", "completeness", "--yes")
+        eventually(lambda: service.count("jobs") == 0)
+        assert 12 <= len(service.records(task="completeness")) < 65  # the server did not go on
+
 
 def test_a_backfill_reads_a_real_oap(tmp_path, judge, oap, monkeypatch):
     monkeypatch.setattr(traces, "PAGE_SIZE", 5)
@@ -151,6 +156,7 @@ def test_a_backfill_reads_a_real_oap(tmp_path, judge, oap, monkeypatch):
         assert getattr(record.subject, field) == getattr(live.subject, field)
     assert oap.eventually(lambda: oap.logs(record.subject.ref.trace_id))
 
+    monkeypatch.undo()  # other tests' traces are read too
     done = command_json(service, *chosen, "--filter", 'service.startsWith("past-")')
     assert (done["estimate"]["matched"], done["scored"]) == (21, 1)
 

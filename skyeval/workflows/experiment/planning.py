@@ -110,6 +110,8 @@ async def _resumed(pipeline: Pipeline, run: Run) -> Run:
     if earlier is None:
         return run
     if earlier.recipe != run.recipe:
+        if not await pipeline.database.read(experiments.has_outputs, run.name):
+            return run  # it takes the place of one that came to nothing
         raise UserError(
             f"The run {run.name} was made with other rows, or another model, prompt, function or factor. "
             f"Choose another --name, or remove it with `skyeval experiment delete {run.name}`."

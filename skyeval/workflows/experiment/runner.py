@@ -24,6 +24,7 @@ from skyeval.store.schema import subjects as subject_table
 from skyeval.workflows.batch import OnProgress, Quote, obstacles
 from skyeval.workflows.experiment.dataset import Dataset, Row
 from skyeval.workflows.experiment.outputs import USUAL_ANSWER, Maker
+from skyeval.workflows.experiment.results import delete
 
 SERVICE = "experiment"
 _PAGE = 100
@@ -75,6 +76,9 @@ class Runner:
 
     async def complete(self, on_progress: OnProgress) -> None:
         """If it is cancelled, the calls in flight get a while to end, since they are paid for."""
+        earlier = await self._database.read(experiments.get, self.run.name)
+        if earlier and earlier.recipe != self.run.recipe:
+            await delete(self._pipeline, earlier)
         await self._database.write(experiments.put, self.run)
         self._done = 0
         beside = self._watch(on_progress), repeat("summaries", self._pipeline.catch_up, _SUMMARY_SECONDS)
