@@ -18,7 +18,7 @@ _CHINESE = "密码|密碼|口令|密钥|秘钥|令牌"
 # RE2 patterns, each of which says cheaply whether the finder of the same position is worth running.
 HINTS = (
     rf"(?:{_PREFIXES})[\w.-]{{12}}|eyJ|PRIVATE KEY|hooks\.slack\.com",
-    r"://[^\s/@]*:|(?i:bearer|basic) +[\w.~+/=-]{8}|_KEY",
+    r"://[^\s/@]*:|(?i:bearer|basic) +[\w.~+/=-]{8}|_KEY|=\[|curl |mysql",
     rf"(?i:{_ENGLISH})(?:\\*[\"'*`]* *[:=：>]| +(?i:is|was|to|[^ ]*[0-9]))"
     rf"|{_CHINESE}|[?&](?:key|sig)=|(?i:cookie)",
 )
@@ -35,8 +35,11 @@ _SHAPED = re.compile(
 _IN_HEADER_OR_URL = re.compile(
     r"""://[^\s/@:]{0,128}+:([^\s/"'<>]{1,256})@(?=[\w\[])
     | \b(?i:bearer)\ {1,4}([\w.~+/-]{8,}+=*+)
-    | (?i:authorization)[\\"':= ]{1,8}(?i:basic)\ {1,4}([\w+/]{8,}+=*+)
-    | _KEY["']?\ ?[=:]\ ?["']?(?=[\w+/-]{0,32}\d)([\w+/-]{16,}+=*+)""",
+    | (?i:authorization)[\\"':= \[]{1,8}(?i:basic)\ {1,4}([\w+/]{8,}+=*+)
+    | _KEY["']?\ ?[=:]\ ?["']?(?=[\w+/-]{0,32}\d)([\w+/-]{16,}+=*+)
+    | (?i:password|secret|token|api[_-]?key|cookie)=\[(?=[^\]\n]{0,64}\d)([^\[\]\n]{6,1024}+)\]  # a Java map
+    | \bcurl\ [^\n]{0,200}?(?<!\S)(?:-u|--user)\ ["']?[\w.@-]{1,64}+:([^\s"']{4,256}+)
+    | \bmysql\w{0,5}\ [^\n]{0,200}?(?<!\S)-p["']?([^\s"']{4,256}+)""",
     re.VERBOSE | re.ASCII,
 )
 _LABELLED = re.compile(

@@ -80,7 +80,9 @@ class Masker:
 
     def mask_content(self, content: Content) -> Content:
         output = tuple(map(self._mask_message, content.output))
-        attributes = {key: self._mask_named(key, value) for key, value in content.attributes.items()}
+        attributes = {
+            self.mask_text(key): self._mask_named(key, value) for key, value in content.attributes.items()
+        }
         masked = replace(
             content,
             input=tuple(map(self._mask_message, content.input)),
@@ -110,8 +112,10 @@ class Masker:
         if isinstance(part, Text):
             return Text(self.mask_text(part.text))
         if isinstance(part, ToolCall):
-            return replace(part, arguments=self.mask_text(part.arguments))
-        return replace(part, result=self.mask_text(part.result)) if isinstance(part, ToolResult) else part
+            return ToolCall(self.mask_text(part.name), self.mask_text(part.arguments), part.id)
+        if isinstance(part, ToolResult):
+            return ToolResult(self.mask_text(part.result), self.mask_text(part.name), part.id)
+        return part
 
     def _mask_named(self, key: str, value: str, depth: int = 0) -> str:
         """An attribute or a JSON member, whose key says what a bare value is."""

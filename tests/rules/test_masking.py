@@ -99,6 +99,11 @@ MASKED = {
         f"«eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{RANDOM}»",
         f"Authorization: Bearer «{RANDOM}»",
         "Authorization: Basic «dXNlcjpwYXNzd29yZA==»",
+        "Authorization=[Basic «dXNlcjpwYXNzd29yZA==»]",
+        "Accept=[*/*]\nCookie=[«JSESSIONID=1A530637289A; theme=dark»]",
+        "{user=[ann], password=[«hunter22»]}",
+        "curl -s -u ann:«s3cr3t-pw» https://example.com",
+        "mysql -uroot -p«S3cr3t» shop",
         "postgres://app:«s3cr3t»@db.example.com/shop",
         "redis://:«p@ss»@cache:6379",
         f"«-----BEGIN RSA PRIVATE KEY-----\n{RANDOM}\n-----END RSA PRIVATE KEY-----» ok",
@@ -243,3 +248,9 @@ VALUES = st.recursive(
 @given(VALUES, st.booleans())
 def test_any_json_stays_json(value, escaped):
     assert len(json.loads(MASKER.mask_text(json.dumps([value], ensure_ascii=escaped)))) == 1
+
+
+def test_names_of_tools_and_attributes_are_masked_too():
+    parts = (ToolCall("mail ann@example.com", "{}"), ToolResult("sent", "mail ann@example.com"))
+    content = Content((Message("assistant", parts),), attributes={"votes.ann@example.com": "1"})
+    assert "ann@" not in str(MASKER.mask_content(content))
