@@ -36,7 +36,7 @@ def explain(trace_id: str, as_json: bool) -> None:
 
 
 def _show(explanation: "Explanation") -> None:
-    from skyeval.workflows.explain import why
+    from skyeval.workflows.explain import fix_for, why
 
     subject = explanation.stored.subject
     what = " ".join(
@@ -49,6 +49,8 @@ def _show(explanation: "Explanation") -> None:
         tasks = ", ".join(evaluator.name for evaluator in one.job.evaluators)
         detail = f" ({one.detail})" if one.detail else ""
         click.echo(printable(f"  {tasks}: {one.reason}{detail}. {why(one.reason)}"))
+        if fix := fix_for(one.detail):
+            click.echo(f"  Fix: {fix}")
     if explanation.records:
         rows = [
             (r.task, shown_value(r), r.level, " ".join(sorted(r.marks)), r.reason)

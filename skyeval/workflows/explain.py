@@ -37,11 +37,32 @@ _WHY = {
     "waiting": "It is in the queue. If it stays there, `skyeval doctor` says why.",
     "judging": "The judge is working on it.",
 }
+_FIXES = {
+    "bad_key": "check api-key (AI_EVALUATION_API_KEY)",
+    "forbidden": "check that the key may use this model",
+    "not_found": "check the endpoint's path and the model's name",
+    "unreachable": "check the endpoint's host and port, and that the judge is running",
+    "redirected": "give the final address as the endpoint; a key never follows a redirect",
+    "quota_exhausted": "add credit to the judge's account",
+    "over_budget": "raise SW_AI_EVALUATION_DAILY_TOKENS or _DAILY_COST, or wait",
+    "throttled": "try again, or set requests-per-minute",
+    "timeout": "check the endpoint, or raise request-timeout-seconds",
+    "truncated": "raise max_tokens, or lower the model's reasoning effort under extra-body",
+    "context_length": f"lower {variable('max_content_length')}, or use a judge with a longer context",
+    "content_filter": "loosen the provider's content filter, or use another judge",
+    "not_configured": "set the judge's endpoint, model and api-key",
+    "missing_task": "use a judge that follows instructions better, or give it fewer tasks",
+}
 
 
 def why(reason: str) -> str:
     """A sentence for any reason that a call or a job has no verdict."""
     return _WHY.get(reason, "")
+
+
+def fix_for(detail: str) -> str:
+    """What mends a judge's failure, if anything is known to."""
+    return _FIXES.get(detail, "")
 
 
 class Explanation(Frozen, frozen=True):
@@ -84,7 +105,9 @@ def explain_subject(connection: Connection, subject_id: int) -> Explanation | No
 
 
 def explain_trace(connection: Connection, trace_id: str) -> list[Explanation]:
-    found = sorted(subjects.of_trace(connection, trace_id), key=lambda stored: stored.subject.end_ms)
+    # The hex ids of OTLP and Zipkin are stored in lower case, however they were sent.
+    found = subjects.of_trace(connection, trace_id) or subjects.of_trace(connection, trace_id.lower())
+    found.sort(key=lambda stored: stored.subject.end_ms)
     return [_explanation(connection, stored) for stored in found]
 
 
@@ -110,6 +133,7 @@ def explanation_json(explanation: Explanation) -> dict[str, Any]:
                 "tasks": [evaluator.name for evaluator in one.job.evaluators],
                 "reason": one.reason,
                 "detail": one.detail,
+                "fix": fix_for(one.detail) or None,
                 "tries": one.tries,
             }
             for one in explanation.unfinished

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from skyeval.model import CHECKS, DEFAULT_JUDGE, Content, Evaluator, Evidence, Job, Outcome
 from skyeval.pipeline.flow import Pipeline
 from skyeval.ports import Grader, Grading
+from skyeval.workflows.explain import fix_for
 from skyeval.workflows.findings import Finding, Status
 
 _QUESTION = "On which days is the museum closed?"
@@ -21,18 +22,6 @@ _ANSWERS = {
 }
 _PASS_MARK = 0.6
 _STRONGER = "use a stronger judge model; this one's scores cannot be trusted"
-_FIXES = {
-    "bad_key": "check api-key (AI_EVALUATION_API_KEY)",
-    "forbidden": "check that the key may use this model",
-    "not_found": "check the endpoint's path and the model's name",
-    "unreachable": "check the endpoint's host and port, and that the judge is running",
-    "redirected": "give the final address as the endpoint; a key never follows a redirect",
-    "quota_exhausted": "add credit to the judge's account",
-    "over_budget": "raise SW_AI_EVALUATION_DAILY_TOKENS or _DAILY_COST, or wait",
-    "throttled": "try again, or set requests-per-minute",
-    "timeout": "check the endpoint, or raise request-timeout-seconds",
-    "truncated": "raise max_tokens, or lower the model's reasoning effort under extra-body",
-}
 
 
 async def check_judges(pipeline: Pipeline) -> list[Finding]:
@@ -67,7 +56,7 @@ async def _try(
             else "check the judge's endpoint, model and api-key"
         )
         detail = " ".join(filter(None, (f"{failure.error} ({failure.detail}).", judge.problem)))
-        return [Finding(title, Status.PROBLEM, detail, _FIXES.get(failure.detail, usual))]
+        return [Finding(title, Status.PROBLEM, detail, fix_for(failure.detail) or usual)]
     attempt = first.attempts[-1]
     used = attempt.input_tokens + attempt.output_tokens
     answered = Finding(

@@ -3,9 +3,14 @@
 import shutil
 from pathlib import Path
 
+from sqlalchemy import Connection, select
+
 from skyeval.pipeline.flow import Pipeline
 from skyeval.settings.environment import variable
 from skyeval.store import retention, retries, tallies
+from skyeval.store.budget import FREE_SHARE, spent_on
+from skyeval.store.schema import jobs
+from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.store.tallies import Level
 from skyeval.workflows.findings import Finding, Status
 
@@ -28,11 +33,35 @@ async def check_store(pipeline: Pipeline) -> list[Finding]:
         fix = f"free some space, or move the store with {variable('database_url')}"
         findings.append(Finding("Disk", Status.WARNING, f"{free / _MB:,.0f} MB free", fix))
     if waiting >= pipeline.settings.buffer_size:
-        fix = f"mend or speed up the judge, or raise {variable('buffer_size')}"
+        fix = f"mend what holds the judge back, or raise {variable('buffer_size')}"
         findings.append(Finding("Queue", Status.PROBLEM, "it is full, so new calls are dropped", fix))
+    findings.append(await _cap_finding(pipeline, waiting))
     if failed := await database.read(retries.count, retries.Failed()):
         detail = ", ".join(f"{count:,} {detail or reason}" for reason, detail, count in failed)
         findings.append(
             Finding("Failed evaluations", Status.WARNING, detail, "mend the cause, then run `skyeval retry`")
         )
     return findings
+
+
+async def _cap_finding(pipeline: Pipeline, waiting: int) -> Finding:
+    spent, cap = await pipeline.database.read(spent_on, now_ms() // DAY_MS), pipeline.cap
+    parts = [f"{spent.tokens:,} of {cap.tokens:,} tokens"] if cap.tokens else []
+    parts += [f"a cost of {spent.cost:,.2f} of {cap.cost:,.2f}"] if cap.cost else []
+    detail = f"{' and '.join(parts)} spent since midnight UTC"
+    held_back = bool(waiting) and await pipeline.database.read(_any_held_back)
+    if held_back:
+        detail += "; jobs are waiting for more of it"
+    elif cap.share(spent.tokens, spent.cost) >= FREE_SHARE:
+        detail += "; past half, so traffic is thinned where the rest would not last the day"
+    else:
+        return Finding("Daily cap", Status.OK, detail)
+    fix = (
+        f"raise {variable('daily_cost' if cap.cost else 'daily_tokens')}, or lower {variable('sample_rate')}"
+    )
+    return Finding("Daily cap", Status.WARNING, detail, fix)
+
+
+def _any_held_back(connection: Connection) -> bool:
+    held = select(jobs.c.id).where(jobs.c.problem == "over_budget").limit(1)
+    return connection.execute(held).first() is not None

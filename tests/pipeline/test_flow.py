@@ -24,6 +24,7 @@ from skyeval.rules.sampling import kept
 from skyeval.store import records, subjects, tallies, thinning
 from skyeval.store.sql import MINUTE_MS
 from skyeval.store.tallies import Tally
+from skyeval.workflows.store_checks import check_store
 from tests.support.judge import verdicts
 from tests.support.samples import call, subject
 from tests.support.storing import count, judged
@@ -229,3 +230,16 @@ async def test_a_huge_call_is_kept_short_and_not_blamed_on_the_agent(start, judg
     assert len(stored.content.question) < 2**19
     assert all(words in judge.requests[0].transcript for words in ("Sum up", "Thanks.", "It repeats."))
     assert await pipeline.database.read(tallies.totals, Tally.CALLS) == {"usable": 1}
+
+
+async def test_doctor_says_when_jobs_wait_for_the_daily_cap(start):
+    pipeline = await start(daily_tokens=100)
+
+    async def warning():
+        findings = await check_store(pipeline)
+        return next((one for one in findings if one.check == "Daily cap" and one.fix), None)
+
+    assert await warning() is None
+    await pipeline.intake.offer([call()])
+    finding = await until(warning)
+    assert finding.detail == "0 of 100 tokens spent since midnight UTC; jobs are waiting for more of it"

@@ -69,11 +69,12 @@ def test_explain_accounts_for_every_call_of_a_trace(service):
     send_segments(service.grpc, sent)
     service.wait_for_records(4, trace_id="mixed")
     eventually(lambda: service.metric("ai_evaluation_error_count", reason="rejected"))
-    good, poisoned, empty = service.json("explain", "mixed")
+    good, poisoned, empty = service.json("explain", "MIXED")
     assert (good["status"], len(good["records"])) == ("evaluated", 4)
     assert "Explain?" in good["attempts"][0]["prompt"]
     assert json.loads(good["attempts"][0]["reply"])["Relevance"]["value"] == 0.9
     assert (poisoned["reason"], poisoned["unfinished"][0]["detail"]) == ("rejected", "content_filter")
+    assert "content filter" in poisoned["unfinished"][0]["fix"]
     assert (empty["status"], empty["reason"]) == ("not evaluated", "incomplete_span")
     assert service.metric("ai_evaluation_dropped_count", reason="incomplete_span") == 1
 
