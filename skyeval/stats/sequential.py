@@ -5,6 +5,7 @@ the scores' distribution, so the winnings of bets begun at every past trace (the
 statistic) reach `HORIZON / ALPHA` within HORIZON traces with a chance of at most ALPHA.
 """
 
+from struct import Struct
 from zlib import crc32
 
 import msgspec
@@ -20,6 +21,8 @@ WARM_UP = 20  # traces that only teach the baseline
 _STAKES = (0.3, 0.7, 1.9)  # for small drops in noisy scores, up to large drops in steady ones
 _BASELINE_MEMORY = 20_000
 _RECENT = 256  # between this many and twice as many traces and verdicts are remembered
+_CODE = Struct("<I")
+_TRACE = Struct("<If")  # its count of scores, and their mean
 _RECOVERY_EVIDENCE = 20_000.0
 _RECOVERY_GAP = 0.1  # however deep the drop was, recovery is measured from no further below the baseline
 
@@ -55,6 +58,17 @@ def _new_bets() -> list[_Bet]:
     return [_Bet(stake) for stake in _STAKES]
 
 
+def _remember(codes: bytearray, name: str) -> tuple[int, int]:
+    """Where the name was, or -1, and where it is now: one in the half that goes next is added again."""
+    code = _CODE.pack(crc32(name.encode()))
+    seen_at, misaligned = divmod(codes.rfind(code), _CODE.size)
+    end = len(codes) // _CODE.size
+    if not misaligned and (seen_at >= _RECENT or end < _RECENT):
+        return seen_at, seen_at
+    codes += code
+    return -1 if misaligned else seen_at, end
+
+
 class Detector(msgspec.Struct):
     """The state of one series, which msgspec can encode. To accept a lower level, start a new one."""
 
@@ -64,10 +78,10 @@ class Detector(msgspec.Struct):
     total: float = 0.0  # of the traces' means
     onset: _Point | None = None  # of the drop that is going on
     bets: list[_Bet] = msgspec.field(default_factory=_new_bets)
-    recent_traces: dict[int, tuple[int, float]] = {}  # count and mean
-    older_traces: dict[int, tuple[int, float]] = {}
-    recent_keys: set[int] = set()
-    older_keys: set[int] = set()
+    # Packed, oldest first, since the state is decoded for every few scores.
+    key_codes: bytearray = msgspec.field(default_factory=bytearray)
+    trace_codes: bytearray = msgspec.field(default_factory=bytearray)
+    trace_means: bytearray = msgspec.field(default_factory=bytearray)
 
     @property
     def drop(self) -> Change | None:
@@ -101,26 +115,28 @@ class Detector(msgspec.Struct):
             return None
         return self._turn(line, min_drop)
 
+    def forget(self) -> None:
+        """Drop what could tie a score to a trace."""
+        del self.key_codes[:], self.trace_codes[:], self.trace_means[:]
+
     def _repeats(self, request_key: str) -> bool:
-        code = crc32(request_key.encode())
-        if code in self.recent_keys:
-            return True
-        repeats = code in self.older_keys
-        if len(self.recent_keys) >= _RECENT:
-            self.older_keys, self.recent_keys = self.recent_keys, set()
-        self.recent_keys.add(code)
-        return repeats
+        seen_at, _ = _remember(self.key_codes, request_key)
+        if len(self.key_codes) >= 2 * _RECENT * _CODE.size:
+            del self.key_codes[: _RECENT * _CODE.size]
+        return seen_at >= 0
 
     def _revise_trace(self, score: Observation) -> tuple[int, float]:
         """A trace counts once, at its mean. Return 1 for a new one, and what its mean gains by this score."""
         if not score.trace:
             return 1, score.value
-        code = crc32(score.trace.encode())
-        count, mean = self.recent_traces.get(code) or self.older_traces.get(code) or (0, 0.0)
+        seen_at, at = _remember(self.trace_codes, score.trace)
+        count, mean = (
+            _TRACE.unpack_from(self.trace_means, seen_at * _TRACE.size) if seen_at >= 0 else (0, 0.0)
+        )
         amount = (score.value - mean) / (count + 1)
-        if len(self.recent_traces) >= _RECENT:
-            self.older_traces, self.recent_traces = self.recent_traces, {}
-        self.recent_traces[code] = (count + 1, mean + amount)
+        self.trace_means[at * _TRACE.size : (at + 1) * _TRACE.size] = _TRACE.pack(count + 1, mean + amount)
+        if at + 1 >= 2 * _RECENT:
+            del self.trace_codes[: _RECENT * _CODE.size], self.trace_means[: _RECENT * _TRACE.size]
         return 0 if count else 1, amount
 
     def _bet(self, gain: float, worst_loss: float, time_ms: int) -> None:

@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 from skyeval.model import UserError
 from skyeval.settings.file import load_config
 from skyeval.workflows.alerts import watching
+from skyeval.workflows.alerts.checks import check_alerts
 from tests.support.commands import command, command_json
 from tests.support.console import links_of, words_of
 from tests.support.webhook import SECRET_PATH
@@ -40,6 +41,8 @@ async def test_notices_outlast_an_outage_in_order_and_follow_no_redirect(world):
     await world.tell()
     shown = await page(world, "/console/alerts")
     assert "The webhook is not taking alerts (HTTP 307, and redirects are not followed)" in shown
+    (finding,) = await world.database.read(check_alerts)
+    assert (finding.status, "HTTP 307" in finding.detail) == ("problem", True)
     assert not [secret for secret in (SECRET_PATH, "h3ader") if secret in shown + str(logs)]
 
     world.hook.status = 200

@@ -202,7 +202,7 @@ async def test_forget_and_retention_leave_nothing(world):
     left = await world.database.read(everything)
     assert not [text for text in ("/users/ann", *matched.trace_ids) if text in left]
     (state,) = await world.database.read(watches.latest, 5)
-    assert not watching.decode_watch(state).detector.recent_traces
+    assert not watching.decode_watch(state).detector.trace_codes
     world.hook.status = 200
     await world.sql("UPDATE notices SET due_ms = 0")
     await world.tell()

@@ -97,7 +97,8 @@ class JudgeCheck:
         return min(graders[one.lane].capacity for one in self._with_parts(evaluators) if one.lane != CHECKS)
 
     async def _rescore(self, wanted: Wanted, most: int) -> bool:
-        ids = list(islice(wanted, min([most, *map(self._capacity, wanted.values())])))
+        # A few turns of the judge's slots, which a slow judge still finishes within the lease.
+        ids = list(islice(wanted, min([most, *(4 * self._capacity(one) for one in wanted.values())])))
         if not ids:
             return False
         stored = await self._database.read(subjects.find, subject_table.c.id.in_(ids))

@@ -98,9 +98,7 @@ class Watch(msgspec.Struct):
         if self.journal:
             kept = (entry for entry in _ENTRY.iter_unpack(self.journal) if entry[1] not in subject_ids)
             self.journal = b"".join([_ENTRY.pack(*entry) for entry in kept])
-        self.detector = msgspec.structs.replace(
-            self.detector, recent_traces={}, older_traces={}, recent_keys=set(), older_keys=set()
-        )
+        self.detector.forget()
 
 
 def _entry(record: Record, now_ms: int) -> Entry:
