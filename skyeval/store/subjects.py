@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Text, bindparam, func, select, update
 
 from skyeval.model import API, Call, Content, Frozen, Kind, Reason, SpanRef, Subject, TraceType
 from skyeval.store.schema import contents, subjects
@@ -16,6 +16,7 @@ encode = msgspec.msgpack.encode
 
 # A call that was turned away for one of these reasons is taken when it comes again, or is completed.
 _NOT_FINAL = (Reason.PIPELINE_CAPACITY, Reason.AWAITING_CONTENT, Reason.INCOMPLETE_SPAN)
+_WHO = ("session_id", "user_id")
 
 COLUMNS = subjects.c[
     "trace_type", "trace_id", "segment_id", "span_index", "span_id",
@@ -63,13 +64,19 @@ def _insert_or_reconsider(new: Any) -> Any:
     was, now = subjects.c.skip_reason, new.excluded.skip_reason
     not_final = (was == _NOT_FINAL[0].value) | (was == _NOT_FINAL[1].value) | (was == _NOT_FINAL[2].value)
     improves = now.is_(None) | ((now != was) & (now != Reason.AWAITING_CONTENT.value))
+    who = {name: func.coalesce(subjects.c[name], new.excluded[name]) for name in _WHO}
     return new.on_conflict_do_update(
-        index_elements=["trace_id", "key"], set_={"skip_reason": now}, where=not_final & improves
+        index_elements=["trace_id", "key"], set_={"skip_reason": now} | who, where=not_final & improves
     ).returning(subjects.c.trace_id, subjects.c.key, subjects.c.id)
 
 
 _INSERT = Upsert(subjects, _insert_or_reconsider)
 _PUT_CONTENT = Upsert.replacing(contents)
+_SAY_WHO = (
+    update(subjects)
+    .where(subjects.c.trace_id == bindparam("of_trace"), subjects.c.key == bindparam("of_key"))
+    .values({name: func.coalesce(subjects.c[name], bindparam(f"its_{name}", type_=Text)) for name in _WHO})
+)
 
 
 def insert(
@@ -85,6 +92,18 @@ def insert(
     ids: list[int | None] = [None] * len(entries)
     for trace_id, key, subject_id in _INSERT(connection, rows):
         ids[first[trace_id, key]] = subject_id
+    # A log record can bring a whole call ahead of the span that says whose it is, which `forget` needs.
+    if repeats := [
+        {
+            "of_trace": key[0],
+            "of_key": key[1],
+            "its_session_id": one.session or None,
+            "its_user_id": one.user or None,
+        }
+        for (one, _), key, at in zip(entries, keys, ids, strict=True)
+        if at is None and (one.session or one.user)
+    ]:
+        connection.execute(_SAY_WHO, repeats)
     return ids
 
 

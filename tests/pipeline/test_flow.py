@@ -243,3 +243,18 @@ async def test_doctor_says_when_jobs_wait_for_the_daily_cap(start):
     await pipeline.intake.offer([call()])
     finding = await until(warning)
     assert finding.detail == "0 of 100 tokens spent since midnight UTC; jobs are waiting for more of it"
+
+
+@pytest.mark.parametrize("order", ["log first", "span first", "together"])
+@pytest.mark.parametrize("tagged", ["span", "log"])
+async def test_a_call_that_a_log_record_brings_whole_is_found_by_its_user(start, order, tagged):
+    ref, who = SpanRef(TraceType.OTLP, "t", span_id="s"), {tagged: {"user": "u1", "session": "s1"}}
+    span = Unjoined(Call(subject(ref=ref, **who.get("span", {})), Content()))
+    log = call(ref=ref, **who.get("log", {}))
+    pipeline = await start(run=False)
+    for batch in {"log first": [[log], [span]], "span first": [[span], [log]], "together": [[span, log]]}[
+        order
+    ]:
+        await pipeline.intake.offer(batch)
+    (stored,) = await pipeline.database.read(subjects.find)
+    assert (stored.subject.user, stored.subject.session, stored.content.answer) == ("u1", "s1", "At nine.")
