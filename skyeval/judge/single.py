@@ -27,6 +27,7 @@ _DEFAULT_MAX_TOKENS = 16384
 _COMPLETION_LIMIT = 4096
 _MOST_RAISES = 3
 _SMALLEST_CONTEXT = 1024
+_SMALLEST_ROOM = 200  # characters
 
 
 class SingleJudge(Judge):
@@ -93,6 +94,8 @@ class SingleJudge(Judge):
             shorter = _transcript(grading, rubric, room)
             if len(shorter.text) > 1.2 * room:  # the input and the answer are both long
                 shorter = _transcript(grading, rubric, room // 2)
+            if room < _SMALLEST_ROOM:  # too little is left to know what was asked
+                shorter = replace(shorter, marks=shorter.marks | {Mark.QUESTION_MISSING})
             if attempts and not attempts[-1].problem:
                 attempts[-1] = replace(attempts[-1], problem="context_length")
             transcript, question = shorter, self._question(grading, rubric, shorter)

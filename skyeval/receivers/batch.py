@@ -135,7 +135,7 @@ async def parse(work: Callable[[bytes], T], body: bytes, expected: str, slow: bo
         small = len(body) < (_THREAD_BYTES // 32 if slow else _THREAD_BYTES)
         return work(body) if small else await asyncio.to_thread(work, body)
     except RecursionError:
-        raise Refusal(400, "too_deep", f"Values may be nested {MAX_NESTING} deep.") from None
+        raise Refusal(400, "too_deep", "JSON may be nested about 1,000 deep.") from None
     except BROKEN as error:
         detail = f": {error}" if isinstance(error, msgspec.DecodeError) else ""
         raise Refusal(400, "malformed", f"The body is not {expected}{detail}.") from None

@@ -96,6 +96,16 @@ async def test_field_case_that_overflows_the_context(server):
     assert len(server.requests) == 4
 
 
+async def test_a_score_on_a_few_letters_of_the_conversation_stays_out_of_means(server):
+    server.reply = refusing(
+        lambda request: "cut" not in request.transcript, response_of("http-context-length")
+    )
+    async with open_judge(server.settings) as judge:
+        outcome = await judge.grade(grading(question="When does the library open on Saturdays?"))
+    assert outcome.verdicts
+    assert outcome.marks >= {Mark.INPUT_TRUNCATED, Mark.QUESTION_MISSING}
+
+
 async def test_a_prompt_cut_in_silence_is_shortened_and_marked(server):
     server.reply = lambda r: Response(
         200, completion(verdicts(r), prompt_tokens=min(len(r.prompt) // 4, 2048))
