@@ -60,7 +60,14 @@ class Pipeline:
         self.lanes = Lanes(settings, catalog, budget, StoredMemory(database))
         self.evaluation = Evaluation(database, catalog, self.lanes, self.results, self.cap, on_attempt)
         self.workers = Workers(database, self.lanes, self.evaluation, self.results)
-        self.intake = Intake(database, catalog, door, settings.sample_rate / PPM, self.workers.queued)
+        self.intake = Intake(
+            database,
+            catalog,
+            door,
+            settings.sample_rate / PPM,
+            self.workers.queued,
+            settings.max_content_length,
+        )
 
     async def run(self) -> None:
         """Everything downstream of the queue, until cancelled."""

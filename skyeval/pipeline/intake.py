@@ -44,7 +44,7 @@ class Intake:
         door: Door,
         sample_rate: float,
         queued: Callable[[Iterable[str]], None],
-        max_content_length: int = 0,
+        max_content_length: int,
     ) -> None:
         self._most_characters = max(USUAL_LIMIT, 8 * max_content_length)
         self._database = database

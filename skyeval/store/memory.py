@@ -27,6 +27,11 @@ def put(connection: Connection, entries: Sequence[tuple[str, bytes, int]]) -> No
     _PUT(connection, [latest[key] for key in sorted(latest)])
 
 
+def drop(connection: Connection, keys: Sequence[str]) -> None:
+    if keys:
+        connection.execute(delete(memory).where(among(memory.c.key, "keys")), {"keys": keys})
+
+
 def secret(connection: Connection) -> bytes:
     """The store's own random value, made on first use."""
     _PUT_FIRST(connection, [{"key": "secret", "value": secrets.token_bytes(32), "expires_ms": _NEVER_MS}])

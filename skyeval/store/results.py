@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import Attempt, Call, Evaluator, Frozen, Job, Record
-from skyeval.store import attempts, erasure, evaluators, outbox, queue, records, subjects, tallies
+from skyeval.store import attempts, erasure, evaluators, memory, outbox, queue, records, subjects, tallies
 from skyeval.store.queue import Lease
 from skyeval.store.sql import chunks, now_ms
 from skyeval.store.tallies import Tally
@@ -44,6 +44,9 @@ class Results:
         now = now_ms()
         rows = queue.take(connection, [lease for lease, _ in finished])
         held = [(lease, result) for lease, result in finished if lease.token in rows]
+        # The call may have been forgotten meanwhile, and a cached verdict's reason can quote it.
+        late = [result for lease, result in finished if lease.token not in rows]
+        memory.drop(connection, [attempt.request_key for result in late for attempt in result.attempts])
         again, ended = [], []
         for lease, result in held:
             if result.left:

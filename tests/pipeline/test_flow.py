@@ -21,7 +21,7 @@ from skyeval.pipeline import gathering, intake, upkeep
 from skyeval.pipeline.delivery import Courier
 from skyeval.pipeline.scoring import to_ppm
 from skyeval.rules.sampling import kept
-from skyeval.store import records, subjects, tallies, thinning
+from skyeval.store import erasure, memory, queue, records, subjects, tallies, thinning
 from skyeval.store.sql import MINUTE_MS
 from skyeval.store.tallies import Tally
 from skyeval.workflows.store_checks import check_store
@@ -258,3 +258,16 @@ async def test_a_call_that_a_log_record_brings_whole_is_found_by_its_user(start,
         await pipeline.intake.offer(batch)
     (stored,) = await pipeline.database.read(subjects.find)
     assert (stored.subject.user, stored.subject.session, stored.content.answer) == ("u1", "s1", "At nine.")
+
+
+async def test_a_verdict_that_comes_after_its_call_was_forgotten_is_not_cached(start):
+    pipeline = await start(run=False)
+    database = pipeline.database
+    await pipeline.intake.offer([call(trace_id="gone")])
+    (lease,) = await database.write(queue.claim, "default", 1, 0)
+    await database.write(pipeline.results.forget, await database.read(erasure.match, "gone", None, None))
+    result = await pipeline.evaluation.of_lease(lease)
+    keys = [result.records[0].request_key]
+    assert await database.write(memory.get, keys) != [None]
+    await database.merge(pipeline.results.finish, [(lease, result)])
+    assert await database.read(memory.get, keys) == [None]
