@@ -1,6 +1,7 @@
 """Claims jobs as fast as each lane can take them, and holds their leases until they are stored."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,6 +23,7 @@ log = structlog.get_logger()
 DRAIN_SECONDS = 10
 _POLL_SECONDS = 0.25  # for work that another process queued, and for retries that fall due
 _MOST_PER_CLAIM = 200
+_RENEW_SECONDS = LEASE_MS / 4000
 
 
 class Workers:
@@ -34,6 +36,7 @@ class Workers:
         self._grading: Counter[str] = Counter()
         self._may_have_work: set[str] = set()
         self._wake = asyncio.Event()
+        self._free_from = 0.0
 
     def queued(self, lanes: Iterable[str]) -> None:
         self._may_have_work.update(lanes)
@@ -41,7 +44,7 @@ class Workers:
 
     async def run(self) -> None:
         """Until cancelled; then calls in flight get a while to end, and the other jobs are given back."""
-        renewing = asyncio.create_task(repeat("leases", self._renew, LEASE_MS / 4000))
+        renewing = asyncio.create_task(repeat("leases", self._renew, _RENEW_SECONDS))
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(repeat("due jobs", self._poll, _POLL_SECONDS))
@@ -58,7 +61,14 @@ class Workers:
                 await self._database.write(queue.hold_until, list(unfinished.values()), None)
 
     async def _poll(self) -> bool:
-        freed = await self._database.write(queue.free_due, now_ms())
+        freed = 0
+        try:
+            if await self._database.read(queue.any_due, now_ms()) and time.monotonic() > self._free_from:
+                freed = await self._database.write(queue.free_due, now_ms())
+        except StoreUnavailable:
+            # Leases run out in an outage though their holders live, and may hold verdicts: they go first.
+            self._free_from = time.monotonic() + 2 * _RENEW_SECONDS
+            raise
         self.queued(self._lanes.graders)
         if not self._grading.total():
             await self._lanes.close_retired()

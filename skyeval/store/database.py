@@ -7,9 +7,9 @@ through another's fault, so it must change nothing but the database.
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -45,6 +45,7 @@ class Database:
         self._waiting: deque[_Write] = deque()
         self._committing: asyncio.Task[None] | None = None
         self._progress_at = 0.0
+        self._connection: Connection | None = None
 
     @property
     def stalled_seconds(self) -> float:
@@ -91,22 +92,29 @@ class Database:
         loop = asyncio.get_running_loop()
         try:
             while self._waiting:
-                group, size = [], 0
-                while self._waiting and size < MAX_ITEMS_PER_COMMIT:
-                    group.append(self._waiting.popleft())
-                    size += len(group[-1].items)
-                results = await loop.run_in_executor(self._writer, self._commit_or_split, group)
-                self._progress_at = time.monotonic()
-                for write, result in zip(group, results, strict=True):
-                    if write.done.cancelled():
-                        continue
-                    if isinstance(result, Exception):
-                        write.done.set_exception(result)
-                    else:
-                        write.done.set_result(result)
+                for group in self._next_groups():
+                    results = await loop.run_in_executor(self._writer, self._commit_or_split, group)
+                    self._progress_at = time.monotonic()
+                    for write, result in zip(group, results, strict=True):
+                        if write.done.cancelled():
+                            continue
+                        if isinstance(result, Exception):
+                            write.done.set_exception(result)
+                        else:
+                            write.done.set_result(result)
                 await asyncio.sleep(0)  # those who were waiting have more to write
         finally:
             self._committing = None
+
+    def _next_groups(self) -> list[list[_Write]]:
+        """A transaction each. Replicas that mixed functions in one would lock in different orders."""
+        shared = self.engine.dialect.name == "postgresql"
+        groups, size = defaultdict(list), 0
+        while self._waiting and size < MAX_ITEMS_PER_COMMIT:
+            write = self._waiting.popleft()
+            groups[write.function if shared else None].append(write)
+            size += len(write.items)
+        return list(groups.values())
 
     def _commit_or_split(self, group: list[_Write]) -> list[Any]:
         try:
@@ -125,25 +133,35 @@ class Database:
         for position, write in enumerate(group):
             by_function[write.function].append(position)
         results: list[Any] = [None] * len(group)
-        with self.engine.connect() as connection:
-            begin_writing(connection)
-            with tallies.collecting(connection):
-                for function, positions in by_function.items():
-                    answers = (
-                        function(connection, [item for at in positions for item in group[at].items]) or ()
-                    )
-                    start = 0
-                    for at in positions:
-                        results[at] = answers[start : start + len(group[at].items)]
-                        start += len(group[at].items)
-            connection.commit()
+        with self._transaction() as connection, tallies.collecting(connection):
+            for function, positions in by_function.items():
+                answers = function(connection, [item for at in positions for item in group[at].items]) or ()
+                start = 0
+                for at in positions:
+                    results[at] = answers[start : start + len(group[at].items)]
+                    start += len(group[at].items)
         return results
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        """On the writer's own connection, whose caches stay warm and which no reader leaves in mid-query."""
+        connection = self._connection = self._connection or self.engine.connect()
+        try:
+            begin_writing(connection)
+            yield connection
+            connection.commit()
+        except BaseException:
+            self._connection = None
+            connection.close()  # rolls back
+            raise
 
     async def close(self) -> None:
         if self._committing:
             await self._committing
         self._writer.shutdown()
         self._readers.shutdown()
+        if self._connection:
+            self._connection.close()
         self.engine.dispose()
 
 

@@ -11,7 +11,7 @@ from skyeval.model import CHECKS, LIVE, Call, Frozen, Job, Reason
 from skyeval.store import evaluators, subjects, tallies
 from skyeval.store.schema import contents, jobs, unscored
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import Upsert, among, chunks
+from skyeval.store.sql import Upsert, among, chunks, picked
 from skyeval.store.tallies import Level, Tally
 
 LEASE_MS = 10_000
@@ -103,10 +103,13 @@ _NEWEST = (
     .with_for_update(skip_locked=True)
 )
 _IDS = among(jobs.c.id, "ids")
-_STILL_READY = select(jobs.c.id).where(_IDS, jobs.c.due_ms.is_(None)).with_for_update(skip_locked=True)
+# Spelt so that no planner can prefer a walk through jobs_ready to the ids.
+_STILL_READY = (
+    select(jobs.c.id).where(_IDS, func.coalesce(jobs.c.due_ms, -1) < 0).with_for_update(skip_locked=True)
+)
 _LEASE = (
     update(jobs)
-    .where(jobs.c.id.in_(_STILL_READY))
+    .where(picked(jobs.c.id, _STILL_READY))
     .values(due_ms=bindparam("until"), token=jobs.c.id + bindparam("nonce"))
     .returning(jobs)
 )
@@ -176,14 +179,17 @@ def take(connection: Connection, leases: Sequence[Lease]) -> dict[int, Row[Any]]
     return {row.token: row for row in _removed(connection, _TAKE, _held(leases))}
 
 
+_FIRST_DUE = select(func.min(jobs.c.due_ms)).where(jobs.c.due_ms <= bindparam("now"))
+
+
 def any_due(connection: Connection, now_ms: int) -> bool:
-    return connection.execute(select(jobs.c.id).where(jobs.c.due_ms <= now_ms).limit(1)).first() is not None
+    return connection.scalar(_FIRST_DUE, {"now": now_ms}) is not None
 
 
 def free_due(connection: Connection, now_ms: int, most: int = 5000) -> int:
     """Make ready the jobs whose lease or retry delay has run out."""
     due = select(jobs.c.id).where(jobs.c.due_ms <= now_ms).limit(most).with_for_update(skip_locked=True)
-    return connection.execute(update(jobs).where(jobs.c.id.in_(due)).values(due_ms=None)).rowcount
+    return connection.execute(update(jobs).where(picked(jobs.c.id, due)).values(due_ms=None)).rowcount
 
 
 def wake_checks(connection: Connection, subject_ids: Iterable[int]) -> None:
@@ -219,7 +225,7 @@ def expire(connection: Connection, before_ms: int, now_ms: int, most: int = 1000
     """End the live jobs that have waited since before `before_ms`."""
     oldest = select(jobs.c.id).where(jobs.c.run == LIVE).order_by(jobs.c.id).limit(most)
     idle = jobs.c.due_ms.is_(None) | jobs.c.token.is_(None)
-    removed = remove(connection, jobs.c.id.in_(oldest), jobs.c.created_ms < before_ms, idle)
+    removed = remove(connection, picked(jobs.c.id, oldest), jobs.c.created_ms < before_ms, idle)
     give_up(connection, removed, Reason.EXPIRED, now_ms)
     return len(removed)
 

@@ -16,6 +16,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
+    Select,
     Table,
     Text,
     bindparam,
@@ -65,6 +66,21 @@ def among(column: Column[Any], parameter: str) -> ColumnElement[bool]:
     return column.bool_op("")(_InList(bindparam(parameter, type_=JSON().with_variant(array, "postgresql"))))
 
 
+class _InRows(FunctionElement[Any]):
+    inherit_cache = True
+
+
+@compiles(_InRows)
+def _spell_in_rows(element: _InRows, compiler: SQLCompiler, **options: Any) -> str:
+    form = "IN {}" if compiler.dialect.name == "sqlite" else "= ANY(ARRAY{})"
+    return form.format(compiler.process(element.clauses, **options))
+
+
+def picked(column: Column[Any], query: Select[Any]) -> ColumnElement[bool]:
+    """Like IN, but the query runs once. PostgreSQL would run it for each row of a queue it thinks empty."""
+    return column.bool_op("")(_InRows(query.correlate(None).scalar_subquery()))
+
+
 class Upsert:
     """An INSERT of many rows with an ON CONFLICT clause. Without `clause`, rows that exist are left alone."""
 
@@ -73,18 +89,21 @@ class Upsert:
             clause(insert) if clause else insert.on_conflict_do_nothing()
             for insert in (sqlite.insert(table), postgresql.insert(table))
         )
+        self._key: Callable[[dict[str, Any]], Any] | None = None
 
     @classmethod
     def replacing(cls, table: Table, *key: str) -> "Upsert":
         """Rows that match on `key`, or else on the primary key, take the new values."""
         key = key or tuple(column.name for column in table.primary_key)
         rest = [column.name for column in table.c if column.name not in key and not column.primary_key]
-        return cls(
+        upsert = cls(
             table,
             lambda new: new.on_conflict_do_update(
                 index_elements=key, set_={n: new.excluded[n] for n in rest}
             ),
         )
+        upsert._key = itemgetter(*key)
+        return upsert
 
     @classmethod
     def plain(cls, table: Table) -> "Upsert":
@@ -96,7 +115,10 @@ class Upsert:
         if not rows:
             return ()
         if connection.dialect.name != "sqlite":
-            result = connection.execute(self._on_postgresql, rows)
+            if self._key:  # one statement may update a row only once
+                rows = list({self._key(row): row for row in rows}.values())
+            arrays = {f"all_{name}": _array(self._on_postgresql.table.c[name], rows) for name in rows[0]}
+            result = connection.execute(_for_arrays(self._on_postgresql, tuple(rows[0])), arrays)
             return result.all() if result.returns_rows else ()
         returned: list[Any] = []
         start = 0
@@ -108,6 +130,24 @@ class Upsert:
                 returned += result.all() if result.returns_rows else ()
                 start += size
         return returned
+
+
+def _array(column: Column[Any], rows: Sequence[dict[str, Any]]) -> list[Any]:
+    values, kind = list(map(itemgetter(column.name), rows)), column.type.python_type
+    # The driver refuses a list that mixes the two.
+    return [one if one is None else kind(one) for one in values] if kind in (int, float) else values
+
+
+@cache
+def _for_arrays(insert: Any, columns: tuple[str, ...]) -> Any:
+    """One PostgreSQL statement for any number of rows, given as an array for each column.
+
+    The driver would pipeline them, and no timeout ends a session that froze in mid-pipeline.
+    """
+    arrays = [
+        bindparam(f"all_{name}", type_=ARRAY(insert.table.c[name].type, dimensions=1)) for name in columns
+    ]
+    return insert.from_select(columns, select(func.unnest(*arrays).table_valued(*columns).render_derived()))
 
 
 @cache
