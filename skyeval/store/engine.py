@@ -27,6 +27,9 @@ _SQLITE_PRAGMAS = (
 _POSTGRESQL_WRITING = {
     "idle_in_transaction_session_timeout": "5s",
     "tcp_user_timeout": "5s",
+    # A queue's statistics say that it is empty, and go on saying so for a minute of any burst.
+    "enable_seqscan": "off",
+    "jit": "off",  # which the cost of a scan that cannot be avoided would now set off
 }
 _BEGIN = {
     # SQLite fails, and does not wait, when a transaction that has read goes on to write after another.
@@ -63,7 +66,9 @@ def begin_changing_schema(connection: Connection) -> None:
     """A transaction that may take long, and that replicas wait for before they migrate."""
     begin_writing(connection)
     if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout='10min'")
+        connection.exec_driver_sql(
+            "SET LOCAL idle_in_transaction_session_timeout='10min'; SET LOCAL enable_seqscan=on"
+        )
     exclusive(connection, "migration")
 
 
@@ -109,8 +114,6 @@ def postgresql(database_url: str) -> Engine:
         )
     except ModuleNotFoundError:
         raise UserError("PostgreSQL needs skyeval's postgres extra: pip install '.[postgres]'") from None
-    # The driver would pipeline the rows, and no timeout ends a session that froze in mid-pipeline.
-    engine.dialect.use_insertmanyvalues_wo_returning = True
     event.listen(engine, "handle_error", _blame_the_session)
     return engine
 

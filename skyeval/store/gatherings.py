@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import mmh3
-from sqlalchemy import Connection, delete, select, tuple_, update
+from sqlalchemy import Connection, delete, func, select, update
 
 from skyeval.model import Content, Fragment, Frozen, Gather, Kind
 from skyeval.store.queue import LEASE_MS
@@ -61,22 +61,16 @@ def fragments_of(connection: Connection, trace_id: str, span_id: str) -> list[Co
 
 
 def any_due(connection: Connection, now: int) -> bool:
-    return (
-        connection.execute(select(gatherings.c.key).where(gatherings.c.due_ms <= now).limit(1)).first()
-        is not None
-    )
+    first = connection.scalar(select(func.min(gatherings.c.due_ms)))
+    return first is not None and first <= now
 
 
 def claim(connection: Connection, now: int, most: int = 100) -> list[Due]:
-    key = (gatherings.c.kind, gatherings.c.key)
-    due = select(*key).where(gatherings.c.due_ms <= now).order_by(gatherings.c.due_ms).limit(most)
-    lease = (
-        update(gatherings)
-        .where(tuple_(*key).in_(due.with_for_update(skip_locked=True)))
-        .values(due_ms=now + LEASE_MS)
-        .returning(*key)
-    )
-    return [Due(Kind(kind), name, now + LEASE_MS) for kind, name in connection.execute(lease).all()]
+    """In the order in which `postpone` locks them, so that closing them cannot deadlock with it."""
+    due = select(*gatherings.c["kind", "key"]).where(gatherings.c.due_ms <= now).order_by(gatherings.c.due_ms)
+    found = sorted(connection.execute(due.limit(most).with_for_update(skip_locked=True)).all())
+    _SET_DUE(connection, [{"kind": kind, "key": key, "due_ms": now + LEASE_MS} for kind, key in found])
+    return [Due(Kind(kind), key, now + LEASE_MS) for kind, key in found]
 
 
 def close(connection: Connection, due: Due, again_ms: int | None = None) -> None:

@@ -1,12 +1,15 @@
 """A real PostgreSQL server on loopback, from the binaries of Debian's package or those on PATH."""
 
 import os
+import resource
 import shutil
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.support.oap import free_ports
@@ -19,9 +22,15 @@ def _binaries():
 
 
 class Postgres:
+    def __init__(self, own_disk=False):
+        """With `own_disk` its files are on a small file system, if this user may mount one."""
+        self.own_disk = own_disk
+
     def __enter__(self):
         (self.port,) = free_ports(1)
         self._folder = Path(tempfile.mkdtemp(prefix="skyeval-postgres-"))
+        mount = ["mount", "-t", "tmpfs", "-o", "size=400m,mode=700", "tmpfs", self._folder]
+        self.own_disk = self.own_disk and subprocess.run(mount, capture_output=True).returncode == 0
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if self._user:
             shutil.chown(self._folder, self._user)
@@ -31,6 +40,8 @@ class Postgres:
 
     def __exit__(self, *_):
         self.stop(check=False)
+        if self.own_disk:
+            subprocess.run(["umount", "--lazy", self._folder], check=True)
         shutil.rmtree(self._folder)
 
     def start(self):
@@ -39,6 +50,30 @@ class Postgres:
 
     def stop(self, mode="immediate", check=True):
         self._run("pg_ctl", "stop", f"--mode={mode}", check=check)
+
+    @property
+    def log(self):
+        return (self._folder / "log").read_text(errors="replace")
+
+    @contextmanager
+    def disk_full(self):
+        """Without a disk of its own, a limit on file size stands in. Afterwards the server runs again."""
+        ballast = self._folder / "ballast"
+        if self.own_disk:
+            with ballast.open("wb", buffering=0) as file, suppress(OSError):
+                while True:
+                    file.write(bytes(2**20))
+        else:
+            server = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
+            for process in (server, *server.children()):
+                with suppress(ProcessLookupError):
+                    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
+        try:
+            yield
+        finally:
+            ballast.unlink(missing_ok=True)
+            self.stop(check=False)  # it has shut itself down if its journal could not grow
+            self.start()
 
     def new_database(self):
         """Gives its URL."""
