@@ -21,7 +21,7 @@ from tests.support.webhook import Webhook
 
 PARCEL_CALLS = 100
 PARCELS = 100
-ALERTS = 5
+ALERTS = 3
 
 
 def cost(folder: Path, models: int) -> None:
@@ -47,7 +47,7 @@ def cost(folder: Path, models: int) -> None:
 
 
 def delay(folder: Path, latency: float) -> None:
-    """Bad calls come one at a time, so the last reply of the judge before the alert is the tipping score."""
+    """The last bad calls come one at a time, so that the tipping score is known."""
     chance, delays = random.Random(1), []
     with QualityJudge() as judge, Webhook() as hook:
         config = {"judge": judge.settings, "tasks": TASKS, "alerts": {"webhook": hook.url}}
@@ -62,6 +62,8 @@ def delay(folder: Path, latency: float) -> None:
             for number in range(ALERTS):
                 model, judge.latency = f"m{number}", 0
                 send(100, 0.8, model)
+                send(8, 0.05, model)
+                assert service.count("alerts") == number
                 judge.latency = latency
                 while service.count("alerts") == number:
                     sent = len(judge.requests)
