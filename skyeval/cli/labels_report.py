@@ -77,7 +77,9 @@ def _show_samples(report: "TaskReport") -> None:
             f"{one.sample.id}: {scope_of(one.sample)}",
             "\n".join(map(local_time, (one.sample.frame.start_ms, one.sample.frame.end_ms))),
             f"{found.labels_alone.count:,}" + (f"\n{len(one.skipped):,} skipped" if one.skipped else ""),
-            *map(_interval, (found, found.labels_alone, found.judge_alone)),
+            _interval(found),
+            _interval(found.labels_alone),
+            _interval(found.judge_alone),
         ]
         for one in report.samples
         if (found := one.corrected)

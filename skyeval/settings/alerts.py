@@ -12,14 +12,14 @@ from pydantic import (
     SecretStr,
 )
 
-from skyeval.settings.judge import HeaderName, HeaderValue, _url
+from skyeval.settings.judge import HeaderName, HeaderValue, http_url
 from skyeval.settings.section import Section
 from skyeval.settings.values import Name, Several
 
 
 def _address(text: str) -> str:
     try:
-        return _url(text)
+        return http_url(text)
     except ValueError:
         raise ValueError("write a URL such as https://example.com/path, with no user or password") from None
 

@@ -30,7 +30,7 @@ _OWN_FIELDS = {"model", "messages", "stream", "n", "max_tokens", "max_completion
 _KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
 
 
-def _url(text: str) -> str:
+def http_url(text: str) -> str:
     try:
         parts = urlsplit(text)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -62,7 +62,7 @@ class JudgeSettings(Section):
     model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     provider: Literal["openai", "local"] = "openai"
-    endpoint: Annotated[str, AfterValidator(_url)] | None = None
+    endpoint: Annotated[str, AfterValidator(http_url)] | None = None
     model: str | None = None
     api_key: HeaderValue | None = None
     request_timeout_seconds: PositiveFloat = 30

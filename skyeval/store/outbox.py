@@ -1,9 +1,12 @@
 """Records on their way out: a row holds those of one commit for one channel."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from threading import Lock
 from typing import Any
 
+import mmh3
 import msgspec
+from cachetools import LRUCache, cached
 from sqlalchemy import Connection, Row, bindparam, delete, select, update
 
 from skyeval.model import Frozen, Record
@@ -16,9 +19,13 @@ Channels = Mapping[str, Callable[[Record], bool]]  # each channel, and which rec
 
 LEASE_MS = 12_000
 PARCEL_RECORDS = 400
-_PARCEL_ROWS = 100
+_FOLLOWED_RECORDS = 2000  # a follower pays for each series that it touches, however few its records
+_PARCEL_ROWS = 200
 
-_decode = msgspec.msgpack.Decoder(list[Record]).decode
+# The channels mostly hold the same bytes, and read them within a moment of each other.
+_decode = cached(LRUCache(4000, getsizeof=len), key=mmh3.hash128, lock=Lock())(
+    msgspec.msgpack.Decoder(list[Record]).decode
+)
 _INSERT = Upsert.plain(outbox)
 _IDS = among(outbox.c.id, "ids")
 _SET_DUE = update(outbox).where(_IDS).values(due_ms=bindparam("until"))
@@ -78,21 +85,23 @@ def any_waiting(connection: Connection, channel: str, now_ms: int) -> bool:
     return connection.execute(_OLDEST, {"name": channel, "now": now_ms}).first() is not None
 
 
-def _parcel(connection: Connection, waiting: Sequence[Row[Any, Any]]) -> Parcel:
+def _parcel(connection: Connection, waiting: Sequence[Row[Any, Any]], most: int) -> Parcel:
     ids, total = [], 0
     for row_id, count in waiting:
-        if total >= PARCEL_RECORDS:
+        if total >= most:
             break
         ids.append(row_id)
         total += count
     stored = connection.scalars(_CONTENTS, {"ids": ids}).all() if ids else []
-    full = total >= PARCEL_RECORDS or len(ids) == _PARCEL_ROWS
+    full = total >= most or len(ids) == _PARCEL_ROWS
     return Parcel(ids, [record for encoded in stored for record in _decode(encoded)], full)
 
 
 def claim(connection: Connection, channel: str, now_ms: int) -> Parcel:
     """The newest go first, so that charts and alarms are live again as soon as the backend is back."""
-    parcel = _parcel(connection, connection.execute(_NEWEST, {"name": channel, "now": now_ms}).all())
+    parcel = _parcel(
+        connection, connection.execute(_NEWEST, {"name": channel, "now": now_ms}).all(), PARCEL_RECORDS
+    )
     hold_until(connection, parcel, now_ms + LEASE_MS)
     return parcel
 
@@ -110,7 +119,9 @@ def acknowledge(connection: Connection, ids: Sequence[int]) -> None:
 def follow(connection: Connection, channel: str, follower: Follower) -> bool:
     """Hand records to a follower inside the store: in order, exactly once, and on one replica at a time."""
     exclusive(connection, channel)
-    parcel = _parcel(connection, connection.execute(_OLDEST, {"name": channel, "now": 0}).all())
+    parcel = _parcel(
+        connection, connection.execute(_OLDEST, {"name": channel, "now": 0}).all(), _FOLLOWED_RECORDS
+    )
     if parcel.records:
         follower.take(connection, parcel.records)
     acknowledge(connection, parcel.ids)

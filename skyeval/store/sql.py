@@ -132,7 +132,7 @@ class Upsert:
         return returned
 
 
-def _array(column: Column[Any], rows: Sequence[dict[str, Any]]) -> list[Any]:
+def _array(column: ColumnElement[Any], rows: Sequence[dict[str, Any]]) -> list[Any]:
     values, kind = list(map(itemgetter(column.name), rows)), column.type.python_type
     # The driver refuses a list that mixes the two.
     return [one if one is None else kind(one) for one in values] if kind in (int, float) else values

@@ -62,9 +62,9 @@ def compare_runs(
             if not (rows := _scored_in_all(before, after)):
                 notes[key] = "The runs have no scored row in common: run them on the same dataset."
                 continue
-            sides = [[observed(side[row]) for row in rows] for side in (before, after)]
+            old, new = ([observed(side[row]) for row in rows] for side in (before, after))
             measured[key] = measure(
-                Samples(*sides, True), thresholds.alpha / (len(candidates) * len(graders))
+                Samples(old, new, True), thresholds.alpha / (len(candidates) * len(graders))
             )
             # The rows that a candidate could not answer may well be its worst.
             if lost := len(before.keys() - after.keys()):
