@@ -147,7 +147,13 @@ class Database:
         """On the writer's own connection, whose caches stay warm and which no reader leaves in mid-query."""
         connection = self._connection = self._connection or self.engine.connect()
         try:
-            begin_writing(connection)
+            try:
+                begin_writing(connection)
+            except OperationalError as error:
+                if not error.connection_invalidated:
+                    raise
+                connection.rollback()  # the server restarted while it was idle, so this reconnects
+                begin_writing(connection)
             yield connection
             connection.commit()
         except BaseException:

@@ -248,6 +248,6 @@ def test_the_judge_hangs_past_its_timeout(cluster):
 def test_the_judge_throttles(cluster):
     with cluster.under_load("throttle"):
         refused, answered = cluster.judge.refused, cluster.judge.answered
-        cluster.judge.set(rate_limit=10, retry_after=1)
-        eventually(lambda: cluster.judge.refused > refused and cluster.judge.answered > answered + 80)
+        cluster.judge.rate_limit = 30
+        eventually(lambda: cluster.judge.refused > refused and cluster.judge.answered > answered + 200)
         cluster.judge.rate_limit = None

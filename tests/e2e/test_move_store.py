@@ -86,7 +86,8 @@ def test_a_server_goes_on_from_where_the_old_one_was_killed(tmp_path, postgres):
 
     def send(service, *names):
         spans = [
-            genai_segment(f"{name} \0{AWKWARD}?", trace_id=name, tags={"user.id": name}) for name in names
+            genai_segment(f"{name} \0{AWKWARD}?", trace_id=name, segment_id=name, tags={"user.id": name})
+            for name in names
         ]
         send_segments(service.grpc, spans)
 

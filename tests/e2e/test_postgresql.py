@@ -1,0 +1,77 @@
+"""What goes wrong only on PostgreSQL: lost sessions, the order of locks, and stale statistics."""
+
+import asyncio
+import time
+
+import psycopg
+import pytest
+
+from skyeval.model import Call, Content, SpanRef, Subject, TraceType
+from skyeval.store import memory, queue
+from skyeval.store.database import StoreUnavailable, open_database
+from skyeval.store.sql import exclusive, now_ms
+from tests.support import storing
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+async def store(url):
+    async with open_database(url) as opened:
+        yield opened
+
+
+def execute(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(statement)
+
+
+async def test_a_session_that_ended_while_idle_costs_no_write(store, url):
+    secret = await store.write(memory.secret)
+    others = "datname = current_database() AND pid <> pg_backend_pid()"
+    execute(url, f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
+    assert await store.write(memory.secret) == secret
+
+
+def fall_silent(connection):
+    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 50")
+    time.sleep(0.5)
+
+
+def become_a_standby(connection):
+    connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+
+
+@pytest.mark.parametrize("mishap", [fall_silent, become_a_standby])
+async def test_an_unusable_session_is_an_outage_and_not_the_fault_of_the_rows(store, mishap):
+    with pytest.raises(StoreUnavailable):
+        await store.write(lambda connection: (mishap(connection), memory.secret(connection)))
+    assert await store.write(memory.secret)
+
+
+async def test_one_write_holds_no_lock_of_another(store):
+    held = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
+    counting = store.write(lambda connection: connection.exec_driver_sql(held).scalar_one())
+    assert await asyncio.gather(store.write(exclusive, "budget"), counting) == [None, 0]
+
+
+async def test_a_burst_into_a_queue_that_was_analysed_empty_is_not_read_for_each_job(store, url):
+    def calls(name, count):
+        refs = (SpanRef(TraceType.SKYWALKING_NATIVE, f"{name}-{number}", "s", 1) for number in range(count))
+        return [Call(Subject(ref, "shop", now_ms()), Content.of("Open?", "Yes.")) for ref in refs]
+
+    def rows_read_to_claim(connection):
+        read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'jobs'"
+        before = connection.exec_driver_sql(read).scalar_one()
+        assert len(queue.claim(connection, "default", 10, now_ms())) == 10
+        return connection.exec_driver_sql(read).scalar_one() - before
+
+    execute(url, "ALTER TABLE jobs SET (autovacuum_enabled = false)")
+    await storing.admit(store, calls("first", 20))
+    await storing.finish(store, await storing.claim(store))
+    execute(url, "ANALYZE")
+    await storing.admit(store, calls("burst", 2000))
+    assert await store.write(rows_read_to_claim) < 3 * 2000
