@@ -114,16 +114,19 @@ def postgresql(database_url: str) -> Engine:
         )
     except ModuleNotFoundError:
         raise UserError("PostgreSQL needs skyeval's postgres extra: pip install '.[postgres]'") from None
-    event.listen(engine, "handle_error", _blame_the_session)
+    event.listen(engine, "handle_error", _blame_the_server)
     return engine
 
 
-def _blame_the_session(context: ExceptionContext) -> None:
+def _blame_the_server(context: ExceptionContext) -> None:
     """The driver calls these internal errors, for which the rows in hand would be given up."""
     error = context.original_exception
     if getattr(error, "sqlstate", None) in _UNUSABLE_SESSION:
         context.is_disconnect = True
         raise OperationalError(None, None, error, connection_invalidated=True)
+    # A table's file could not be read or grown. A full disk has a code of its own, but a quota has none.
+    if getattr(getattr(error, "diag", None), "source_file", None) == "md.c":
+        raise OperationalError(None, None, error)
 
 
 def schema_revision(connection: Connection) -> str | None:

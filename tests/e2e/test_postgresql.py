@@ -11,6 +11,7 @@ from skyeval.store import memory, queue
 from skyeval.store.database import StoreUnavailable, open_database
 from skyeval.store.sql import exclusive, now_ms
 from tests.support import storing
+from tests.support.postgres import Postgres
 
 
 @pytest.fixture
@@ -50,6 +51,16 @@ async def test_an_unusable_session_is_an_outage_and_not_the_fault_of_the_rows(st
     with pytest.raises(StoreUnavailable):
         await store.write(lambda connection: (mishap(connection), memory.secret(connection)))
     assert await store.write(memory.secret)
+
+
+async def test_a_table_that_may_not_grow_is_an_outage_too():
+    with Postgres() as server:  # its own, since the limit may bring it down
+        async with open_database(server.new_database()) as store:
+            server.limit_files(
+                await store.write(lambda c: c.exec_driver_sql("SELECT pg_backend_pid()").scalar())
+            )
+            with pytest.raises(StoreUnavailable, match="could not extend"):
+                await store.write(memory.secret)
 
 
 async def test_one_write_holds_no_lock_of_another(store):

@@ -1,7 +1,6 @@
 """A real PostgreSQL server on loopback, from the binaries of Debian's package or those on PATH."""
 
 import os
-import resource
 import shutil
 import subprocess
 import tempfile
@@ -55,6 +54,10 @@ class Postgres:
     def log(self):
         return (self._folder / "log").read_text(errors="replace")
 
+    def limit_files(self, pid):
+        """No file of this process of the server can grow, or be written past its first page."""
+        subprocess.run(["prlimit", f"--pid={pid}", "--fsize=4096"], user=self._user, capture_output=True)
+
     @contextmanager
     def disk_full(self):
         """Without a disk of its own, a limit on file size stands in. Afterwards the server runs again."""
@@ -66,8 +69,7 @@ class Postgres:
         else:
             server = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
             for process in (server, *server.children()):
-                with suppress(ProcessLookupError):
-                    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
+                self.limit_files(process.pid)
         try:
             yield
         finally:
