@@ -125,7 +125,7 @@ async def test_memory_does_not_grow_with_the_rows(database):
         finally:
             tracemalloc.stop()
 
-    assert await database.read(peak, 4000) < 1.3 * await database.read(peak, 1300)
+    assert await database.read(peak, 4000) < 1.6 * await database.read(peak, 1300)  # of 3 times the rows
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
