@@ -132,7 +132,7 @@ async def latencies(address, seconds):
 
 
 async def measure_latency(oap, service):
-    await latencies(service.grpc, 3)  # warms up
+    await latencies(service.grpc, 10)  # until the judge's concurrency has grown to the load
     before = service.metric("skyeval_evaluations_total")
     median, p99 = await latencies(service.grpc, SECONDS)
     evaluated = service.metric("skyeval_evaluations_total") - before

@@ -12,7 +12,7 @@ from skyeval.store.sql import now_ms
 
 log = structlog.get_logger()
 
-PAUSE_SECONDS = 0.5
+PAUSE_SECONDS = 0.2
 _BACK_OFF_SECONDS = 2
 
 

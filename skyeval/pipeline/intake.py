@@ -186,7 +186,7 @@ class Intake:
     async def _write_some(self, entries: list[Entry]) -> list[Entry]:
         """Give those that are worth bringing again."""
         try:
-            fates = await self._database.merge(self.admit, entries)
+            fates = await self._database.merge(self.admit, entries, urgent=True)
         except StoreUnavailable as error:
             if not self._store_is_down:
                 log.error("spans cannot be queued; the relay goes on", **describe(error))

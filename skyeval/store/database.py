@@ -5,6 +5,7 @@ through another's fault, so it must change nothing but the database.
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 MAX_ITEMS_PER_COMMIT = 1000  # keeps a commit far shorter than the second that counts as a stall
+_GATHER_SECONDS = 0.025
 _DEADLOCK = "40P01"
 
 
@@ -43,6 +45,8 @@ class Database:
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(3, "store-reader")
         self._waiting: deque[_Write] = deque()
+        self._gathering: list[_Write] = []
+        self._urgent_at = -math.inf
         self._committing: asyncio.Task[None] | None = None
         self._progress_at = 0.0
         self._connection: Connection | None = None
@@ -72,15 +76,38 @@ class Database:
         return result
 
     def merge(
-        self, function: Callable[[Connection, list[Item]], Sequence[T] | None], items: Sequence[Item]
+        self,
+        function: Callable[[Connection, list[Item]], Sequence[T] | None],
+        items: Sequence[Item],
+        *,
+        urgent: bool = False,
     ) -> asyncio.Future[Sequence[T]]:
-        """Write `items` in one call of `function` with those of other callers; it gives a result for each."""
-        done = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Write(function, items, done))
-        if not self._committing:
+        """Write `items` in one call of `function` with those of other callers; it gives a result for each.
+
+        An agent waits for an `urgent` write. While those are coming, the others gather for a moment:
+        a commit costs far more than a row in it, and that time would be taken from the agents.
+        """
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        write = _Write(function, items, loop.create_future())
+        if urgent:
+            self._urgent_at = now
+        if urgent or (not self._gathering and now - self._urgent_at > 5 * _GATHER_SECONDS):
+            self._queue([write])
+        else:
+            if not self._gathering:
+                loop.call_later(_GATHER_SECONDS, self._release)
+            self._gathering.append(write)
+        return write.done
+
+    def _release(self) -> None:
+        gathered, self._gathering = self._gathering, []
+        self._queue(gathered)
+
+    def _queue(self, writes: list[_Write]) -> None:
+        self._waiting += writes
+        if writes and not self._committing:
             self._progress_at = time.monotonic()
             self._committing = asyncio.create_task(self._commit_waiting(), name="store")
-        return done
 
     def merge_later(
         self, function: Callable[[Connection, list[Item]], Sequence[T] | None], item: Item
@@ -162,6 +189,7 @@ class Database:
             raise
 
     async def close(self) -> None:
+        self._release()
         if self._committing:
             await self._committing
         self._writer.shutdown()

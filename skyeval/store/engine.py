@@ -17,7 +17,7 @@ _SQLITE_PRAGMAS = (
     "synchronous=FULL",  # an acknowledged span must outlive a power cut too
     "foreign_keys=ON",
     "secure_delete=ON",  # erased and expired text must not linger in free pages
-    "wal_autocheckpoint=8000",
+    "wal_autocheckpoint=2000",
     "journal_size_limit=67108864",
     "cache_size=-8000",
 )

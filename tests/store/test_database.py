@@ -84,3 +84,18 @@ def test_processes_that_start_together_migrate_once(tmp_path):
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda service: service.json("records"), services)) == [[], [], []]
     assert sqlite3.connect(tmp_path / "skyeval.db").execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+async def test_while_agents_wait_other_writes_gather_and_none_is_left_at_a_stop(database_url):
+    calls = []
+
+    def note(_, items):
+        calls.append(items)
+        return items
+
+    async with open_database(database_url) as database:
+        urgent = database.merge(note, ["span"], urgent=True)
+        database.merge_later(note, "verdict")
+        database.merge_later(note, "another")
+    assert await urgent == ["span"]
+    assert [item for items in calls for item in items] == ["span", "verdict", "another"]
