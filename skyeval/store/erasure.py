@@ -53,6 +53,8 @@ def match(connection: Connection, trace_id: str | None, session: str | None, use
             connection.scalars(select(fragments.c.trace_id).where(fragments.c.trace_id == trace_id).limit(1))
         )
     awaited = early_feedback.traces_of(connection, column.name, value)
+    if trace_id and not (traces or awaited) and trace_id != trace_id.lower():
+        return match(connection, trace_id.lower(), None, None)  # as OTLP's and Zipkin's hex ids are stored
     return Match(sorted(matched), sorted({*traces, *awaited}))
 
 

@@ -47,6 +47,13 @@ async def test_forgetting_a_trace_takes_the_session_that_quotes_it(database):
     assert await forget(database, trace_id="t1") == []
 
 
+async def test_a_trace_id_is_tried_as_typed_and_then_in_lower_case(database):
+    lower, upper = [await judged(database, call(trace_id=trace_id)) for trace_id in ("4bf9", "4BF9")]
+    assert await forget(database, trace_id="4BF9") == [upper]
+    assert await forget(database, trace_id="4BF9") == [lower]
+    assert await forget(database, trace_id="4BF9") == []
+
+
 async def test_text_expires_before_records_but_not_while_a_job_needs_it(database):
     await admit(database, [call()])
     done = await judged(database, call(), attempts=(ATTEMPT,))
