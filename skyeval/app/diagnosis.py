@@ -7,7 +7,7 @@ from skyeval.settings.environment import Settings, load_settings, variable
 from skyeval.settings.file import load_config
 from skyeval.store.database import open_database
 from skyeval.workflows.alerts.checks import check_alerts
-from skyeval.workflows.findings import Finding, Status
+from skyeval.workflows.findings import NO_RULES, Finding, Status
 from skyeval.workflows.judge_checks import check_judges
 from skyeval.workflows.oap_checks import check_oap
 from skyeval.workflows.store_checks import check_store
@@ -26,6 +26,7 @@ async def diagnose(try_judge: bool) -> tuple[list[Finding], list[Traffic]]:
     traffic: list[Traffic] = []
     if all(finding.status is Status.OK for finding in findings):
         async with open_pipeline(settings, channel=None) as pipeline:
+            findings += [NO_RULES] if pipeline.catalog.rulebook.evaluates_nothing else []
             findings += await check_store(pipeline)
             findings += await pipeline.database.read(check_alerts)
             findings += await check_judges(pipeline) if try_judge else []

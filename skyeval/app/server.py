@@ -19,6 +19,7 @@ from skyeval.settings.environment import Settings
 from skyeval.settings.file import load_config
 from skyeval.store.database import StoreUnavailable, open_database
 from skyeval.workflows.alerts.service import run_alerts
+from skyeval.workflows.findings import NO_RULES
 
 log = structlog.get_logger()
 
@@ -54,6 +55,8 @@ async def serve(settings: Settings) -> None:
 async def _start(stack: AsyncExitStack, pipeline: Pipeline, channel: grpc.aio.Channel | None) -> None:
     await stack.enter_async_context(running(repeat("gauges", pipeline.measure, 1)))
     await stack.enter_async_context(running(pipeline.catalog.follow()))
+    if pipeline.catalog.rulebook.evaluates_nothing:
+        log.warning(NO_RULES.detail, fix=NO_RULES.fix, file=str(pipeline.settings.config))
     if pipeline.settings.role != "ingest":
         for grader in pipeline.lanes.graders.values():
             if grader.problem:

@@ -71,6 +71,10 @@ class Rulebook:
         self.evaluators: Mapping[str, Evaluator] = {**config.evaluators, **in_use}
 
     @property
+    def evaluates_nothing(self) -> bool:
+        return not any(self._rules.values())
+
+    @property
     def judges_sessions(self) -> bool:
         """Then a call outside the sample of traces may still be wanted, to keep its session whole."""
         return bool(self._rules[Kind.SESSION])

@@ -16,3 +16,12 @@ class Finding(msgspec.Struct, frozen=True):
     status: Status
     detail: str
     fix: str = ""  # given whenever the status is not OK
+
+
+NO_RULES = Finding(
+    "Rules",
+    Status.WARNING,
+    "no task or rule is switched on, so no span is evaluated",
+    "add `tasks: [relevance]` to ai-evaluation.yml, or switch on what `skyeval rules list` and"
+    " `skyeval evaluators list` show as off",
+)
