@@ -116,7 +116,6 @@ class Door:
                 if job.lane != CHECKS:
                     minute = subject.end_ms // MINUTE_MS * MINUTE_MS
                     tallies.add(connection, Tally.DEMAND, "", subject.model, at_ms=minute)
-                    tallies.add(connection, Tally.CONTENT_BYTES, subject.service, job.lane, length)
         evaluators.keep(
             connection, (one for _, entry, _ in new for job in entry.jobs for one in job.evaluators)
         )

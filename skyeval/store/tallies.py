@@ -18,7 +18,6 @@ from skyeval.store.sql import HOUR_MS, Upsert, now_ms
 
 class Tally(StrEnum):
     CALLS = "calls"  # LLM calls received; the label says if the text was usable, cut or empty
-    CONTENT_BYTES = "content_bytes"  # of the calls queued for a judge
     EVALUATED = "evaluated"  # jobs that ended with verdicts, by lane
     NOT_EVALUATED = "not_evaluated"  # by reason
     TOKENS = "tokens"  # by judge
