@@ -1,4 +1,4 @@
-"""Reads a time as people type it."""
+"""The clock in epoch milliseconds, and times as people type them."""
 
 import re
 import time
@@ -6,16 +6,24 @@ from datetime import datetime
 
 from skyeval.model import UserError
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+
+_UNIT_MS = {"s": 1000, "m": MINUTE_MS, "h": HOUR_MS, "d": DAY_MS, "w": 7 * DAY_MS}
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def parse_moment(text: str) -> int:
     """Epoch milliseconds from an age such as 30m or 7d, or from ISO 8601, local unless it names a zone."""
     text = text.strip()
     if text == "now":
-        return int(time.time() * 1000)
+        return now_ms()
     if age := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text):
-        return int((time.time() - float(age[1]) * _UNIT_SECONDS[age[2]]) * 1000)
+        return now_ms() - round(float(age[1]) * _UNIT_MS[age[2]])
     try:
         return int(datetime.fromisoformat(text).timestamp() * 1000)
     except (ValueError, OverflowError):

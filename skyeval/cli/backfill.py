@@ -57,8 +57,8 @@ def backfill(
     No call is scored twice by one version of an evaluator, so the same command resumes a backfill. Live
     traffic goes first. No server need be running. The exit status is 1 if any call failed.
     """
+    from skyeval.moments import now_ms
     from skyeval.store.backfills import server_is_judging
-    from skyeval.store.sql import now_ms
     from skyeval.workflows.backfill.running import Feeder, estimate
     from skyeval.workflows.backfill.selection import Request, Selection
     from skyeval.workflows.backfill.sources import FromOap, FromStore, Source

@@ -32,8 +32,8 @@ def retry(
 
     Only the tasks that have no verdict are judged again, by `skyeval serve` and within the daily cap.
     """
+    from skyeval.moments import now_ms
     from skyeval.store import retries
-    from skyeval.store.sql import now_ms
 
     failed = retries.Failed(reason, service, trace_id, since_ms)
 

@@ -9,12 +9,13 @@ from skyeval.cli.filters import record_filters
 from skyeval.cli.output import json_option, local_time, print_json, print_table
 from skyeval.cli.running import with_database
 from skyeval.model import RecordQuery
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS
 
 if TYPE_CHECKING:
     from skyeval.store.database import Database
     from skyeval.workflows.scores import Score
 
-_STEPS_MS = {"minute": 60_000, "hour": 3_600_000, "day": 86_400_000}
+_STEPS_MS = {"minute": MINUTE_MS, "hour": HOUR_MS, "day": DAY_MS}
 
 
 @click.command()

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import structlog
 
+from skyeval.moments import now_ms
 from skyeval.ports import Reporter
 from skyeval.store import outbox
 from skyeval.store.database import Database, StoreUnavailable
-from skyeval.store.sql import now_ms
 
 log = structlog.get_logger()
 

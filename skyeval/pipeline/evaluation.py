@@ -24,6 +24,7 @@ from skyeval.model import (
     Record,
     Subject,
 )
+from skyeval.moments import MINUTE_MS, now_ms
 from skyeval.pipeline.catalog import Catalog
 from skyeval.pipeline.lanes import Lanes
 from skyeval.pipeline.loops import describe
@@ -36,7 +37,6 @@ from skyeval.store.budget import Cap
 from skyeval.store.database import Database
 from skyeval.store.queue import Lease
 from skyeval.store.results import Direct, Result, Results
-from skyeval.store.sql import MINUTE_MS, now_ms
 
 log = structlog.get_logger()
 

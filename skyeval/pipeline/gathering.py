@@ -7,13 +7,13 @@ from sqlalchemy import Connection
 
 from skyeval.judge import is_own_call
 from skyeval.model import UNFIT_FOR_MEANS, Call, Content, Kind, Mark, Reason
+from skyeval.moments import now_ms
 from skyeval.pipeline.intake import Intake
 from skyeval.rules.scopes import combine
 from skyeval.store import gatherings, subjects
 from skyeval.store.admission import Admission
 from skyeval.store.database import Database
 from skyeval.store.gatherings import Due
-from skyeval.store.sql import now_ms
 
 LOG_PATIENCE_MS = 20_000  # then the span counts as incomplete, though later log records still complete it
 MOST_CALLS = 500  # of one trace or session

@@ -15,8 +15,8 @@ from skyeval.model import (
     Source,
     ValueType,
 )
+from skyeval.moments import now_ms
 from skyeval.store.results import Result
-from skyeval.store.sql import now_ms
 
 MAX_REASON_LENGTH = 4096
 MAX_TASK_LENGTH = 512

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from skyeval import metrics
 from skyeval.model import Reason
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.settings.environment import Settings
 from skyeval.store import memory, outbox, queue, retention, summaries, tallies
 from skyeval.store.budget import Cap, spent_on
 from skyeval.store.database import Database
 from skyeval.store.erasure import erase
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.store.tallies import Level
 
 TIDY_SECONDS = 10

@@ -9,6 +9,7 @@ from contextlib import suppress
 import structlog
 
 from skyeval.model import Reason
+from skyeval.moments import now_ms
 from skyeval.pipeline.evaluation import Evaluation, count
 from skyeval.pipeline.lanes import Lanes
 from skyeval.pipeline.loops import describe, repeat
@@ -16,7 +17,6 @@ from skyeval.store import queue
 from skyeval.store.database import Database, StoreUnavailable
 from skyeval.store.queue import LEASE_MS, Lease
 from skyeval.store.results import Result, Results
-from skyeval.store.sql import now_ms
 
 log = structlog.get_logger()
 

@@ -1,9 +1,9 @@
 """Builds the inputs of the OAP's meter analyser."""
 
-import time
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from skyeval.moments import now_ms
 from skyeval.protocol.common_pb2 import Tag
 from skyeval.protocol.meter_pb2 import Meter, MeterInput, Sample
 from skyeval.reporters.oap_client import OWN_SERVICE
@@ -33,5 +33,5 @@ def meter_input(meters: Iterable[Meter], instance: str, time_ms: int | None = No
     built = MeterInput(meters=meters)
     first = built.meters[0]
     first.service, first.instance = OWN_SERVICE, instance
-    first.time_ms = time_ms or time.time_ns() // 1_000_000
+    first.time_ms = time_ms or now_ms()
     return built

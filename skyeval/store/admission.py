@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from skyeval.model import CHECKS, Content, Frozen, Gather, Job, Kind, Mark, Reason, Subject
+from skyeval.moments import MINUTE_MS, now_ms
 from skyeval.store import evaluators, gatherings, queue, subjects, tallies
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import MINUTE_MS, among, now_ms
+from skyeval.store.sql import among
 from skyeval.store.tallies import Level, Tally
 
 _CUT = frozenset({Mark.INPUT_TRUNCATED, Mark.OUTPUT_TRUNCATED})

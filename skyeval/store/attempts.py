@@ -7,9 +7,10 @@ from functools import lru_cache
 from sqlalchemy import Connection, select
 
 from skyeval.model import Attempt
+from skyeval.moments import MINUTE_MS
 from skyeval.store import tallies
 from skyeval.store.schema import attempts, prompts
-from skyeval.store.sql import MINUTE_MS, Upsert, digest
+from skyeval.store.sql import Upsert, digest
 from skyeval.store.tallies import Tally
 
 LATENCY_STEP_MS = 5 * MINUTE_MS

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, delete, func, select, true, update
 
 from skyeval.model import BACKFILL, LIVE, Call, Frozen, Job, Kind, Subject
+from skyeval.moments import now_ms
 from skyeval.store import coverage, evaluators, queue, subjects
 from skyeval.store.schema import contents, jobs, memory, records, series, unscored
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import chunks, exclusive, now_ms
+from skyeval.store.sql import chunks, exclusive
 
 _SERVER_SILENCE_MS = 5000
 

@@ -10,10 +10,11 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import Connection, bindparam, select
 
 from skyeval.model import Frozen
+from skyeval.moments import DAY_MS, HOUR_MS, now_ms
 from skyeval.ports import Charge, OverBudget, Reservation
 from skyeval.store.database import Database, StoreUnavailable
 from skyeval.store.schema import paces, spending
-from skyeval.store.sql import DAY_MS, HOUR_MS, Upsert, exclusive, now_ms
+from skyeval.store.sql import Upsert, exclusive
 
 FREE_SHARE = 0.5
 _RELEASED_AHEAD_MS = HOUR_MS

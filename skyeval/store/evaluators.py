@@ -6,8 +6,9 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from skyeval.model import Evaluator
+from skyeval.moments import now_ms
 from skyeval.store.schema import evaluators
-from skyeval.store.sql import Upsert, now_ms
+from skyeval.store.sql import Upsert
 
 _INSERT = Upsert(evaluators)
 

@@ -23,9 +23,10 @@ from sqlalchemy import (
 )
 
 from skyeval.model import EXPERIMENT, Attempt, Call, Frozen
+from skyeval.moments import now_ms
 from skyeval.store import attempts, subjects
 from skyeval.store.schema import metadata, owned_by_subject, required
-from skyeval.store.sql import Upsert, digest, exclusive, now_ms
+from skyeval.store.sql import Upsert, digest, exclusive
 
 TRACE_PREFIX = "experiment-"
 

@@ -6,9 +6,10 @@ import mmh3
 from sqlalchemy import Connection, delete, func, select, update
 
 from skyeval.model import Content, Fragment, Frozen, Gather, Kind
+from skyeval.moments import now_ms
 from skyeval.store.queue import LEASE_MS
 from skyeval.store.schema import fragments, gatherings
-from skyeval.store.sql import Upsert, now_ms
+from skyeval.store.sql import Upsert
 from skyeval.store.subjects import decode_content, encode
 
 _SET_DUE = Upsert.replacing(gatherings)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, delete, select
 
+from skyeval.moments import now_ms
 from skyeval.store.database import Database, StoreUnavailable
 from skyeval.store.schema import memory
-from skyeval.store.sql import Upsert, among, now_ms
+from skyeval.store.sql import Upsert, among
 
 _NEVER_MS = 2**62
 _PUT = Upsert.replacing(memory)

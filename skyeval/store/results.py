@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import Attempt, Call, Evaluator, Frozen, Job, Record
+from skyeval.moments import now_ms
 from skyeval.store import attempts, erasure, evaluators, memory, outbox, queue, records, subjects, tallies
 from skyeval.store.queue import Lease
-from skyeval.store.sql import chunks, now_ms
+from skyeval.store.sql import chunks
 from skyeval.store.tallies import Tally
 
 

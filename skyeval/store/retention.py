@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, Select, delete, exists, func, select, text, update
 
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.store.examples import examples
 from skyeval.store.labels import labels
 from skyeval.store.samples import OPEN_MS, draws, samples
@@ -20,7 +21,6 @@ from skyeval.store.schema import (
     thinning,
     unscored,
 )
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.store.tallies import Tally
 
 STEP = 500

@@ -21,8 +21,9 @@ from sqlalchemy import (
 )
 
 from skyeval.model import PPM, Frozen
+from skyeval.moments import DAY_MS
 from skyeval.store.schema import Id, contents, metadata, owned_by_subject, required
-from skyeval.store.sql import DAY_MS, chunks
+from skyeval.store.sql import chunks
 
 OPEN_MS = 7 * DAY_MS  # for this long a sample takes labels, and retention spares its calls
 

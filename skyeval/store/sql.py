@@ -1,7 +1,6 @@
 """The few places where the two engines spell things differently, and small helpers for rows."""
 
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain
@@ -28,17 +27,11 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from skyeval.moments import DAY_MS, HOUR_MS, now_ms  # noqa: F401 - for benchmarks/
+
 T = TypeVar("T")
 
-MINUTE_MS = 60_000
-HOUR_MS = 60 * MINUTE_MS
-DAY_MS = 24 * HOUR_MS
-
 _ROWS_A_STATEMENT = (64, 16, 4, 1)  # few sizes, so that the driver keeps each one prepared
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def digest(*parts: str) -> int:

@@ -26,10 +26,11 @@ from sqlalchemy import (
 )
 
 from skyeval.model import RecordQuery
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.store.fetching import AtOnce
 from skyeval.store.records import series_conditions
 from skyeval.store.schema import metadata, required, series, subjects
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, Upsert, chunks, now_ms
+from skyeval.store.sql import Upsert, chunks
 
 WIDTHS_MS = (DAY_MS, 6 * HOUR_MS, HOUR_MS, 10 * MINUTE_MS, MINUTE_MS)  # each divides the one before
 FRESH = 0  # stands for the width of a minute's records that are in no other cell yet

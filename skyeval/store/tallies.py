@@ -12,8 +12,9 @@ from enum import StrEnum
 from sqlalchemy import Connection, bindparam, func, select
 
 from skyeval.model import Frozen
+from skyeval.moments import HOUR_MS, now_ms
 from skyeval.store.schema import tallies
-from skyeval.store.sql import HOUR_MS, Upsert, now_ms
+from skyeval.store.sql import Upsert
 
 
 class Tally(StrEnum):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from sqlalchemy import Connection, select
 
 from skyeval.model import CHECKS
+from skyeval.moments import DAY_MS, MINUTE_MS
 from skyeval.store import tallies
 from skyeval.store.budget import FREE_SHARE, Cap, spent_on
 from skyeval.store.schema import thinning
-from skyeval.store.sql import DAY_MS, MINUTE_MS, Upsert
+from skyeval.store.sql import Upsert
 from skyeval.store.tallies import Tally
 
 Allocate = Callable[[Mapping[str, float], float], Mapping[str, float]]  # demand and allowance to rates

@@ -6,10 +6,10 @@ import msgspec
 
 from skyeval.judge import Judge
 from skyeval.model import Content, Job, UserError
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.ports import Grading
 from skyeval.store.budget import spent_on
-from skyeval.store.sql import DAY_MS, now_ms
 
 OnProgress = Callable[[int, Sequence[str]], None]  # how many are done, and what is being waited for
 

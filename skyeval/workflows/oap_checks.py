@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator, Iterator
 
 import yaml
 
 from skyeval.model import UserError
+from skyeval.moments import MINUTE_MS, now_ms
 from skyeval.oap import rules
 from skyeval.oap.admin import BUILT_IN_MODEL_RULE, OapAdmin, Rule
 from skyeval.oap.channel import oap_channel
@@ -135,8 +135,8 @@ async def _query_port(oap: OapQuery, look_for_records: bool) -> AsyncIterator[Fi
     yield Finding("OAP query port", Status.OK, detail)
     yield await _metrics(oap, version)
     if look_for_records and version >= rules.HAS_MODEL_RULE:
-        now_ms = int(time.time() * 1000)
-        during = duration(now_ms - 900_000, now_ms, await oap.time_zone())
+        now = now_ms()
+        during = duration(now - 15 * MINUTE_MS, now, await oap.time_zone())
         found = (await oap.run(_OWN_RECORDS, {"during": during}))["queryGenAIEvaluationRecord"]
         yield _evaluator(bool(found["genAIEvaluationRecordList"]), "has judged calls in the last 15 minutes")
 

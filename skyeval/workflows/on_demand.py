@@ -10,13 +10,13 @@ import msgspec
 from cachetools import LRUCache
 
 from skyeval.model import API, Call, Content, Job, SpanRef, Subject, TraceType, UserError
+from skyeval.moments import now_ms
 from skyeval.pipeline.evaluation import Evaluated
 from skyeval.pipeline.flow import Pipeline
 from skyeval.receivers.dialects.text import name_of
 from skyeval.rules.rulebook import Rulebook
 from skyeval.settings.config import Config, unmapped
 from skyeval.settings.rules import Rule
-from skyeval.store.sql import now_ms
 
 TRACE_PREFIX = "api-"
 PATIENCE_SECONDS = 60

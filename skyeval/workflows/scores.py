@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import Frozen, Record, RecordQuery, UserError
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS
 from skyeval.pipeline import delivery
 from skyeval.stats.intervals import Estimate
 from skyeval.stats.rollup import Encoded, Rollup, Totals, merge, totals, totals_of_runs
 from skyeval.stats.sample import observe
 from skyeval.store import outbox, records, summaries
 from skyeval.store.database import Database
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, digest
+from skyeval.store.sql import digest
 
 CHANNEL = "summaries"  # of the outbox
 

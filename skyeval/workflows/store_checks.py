@@ -5,12 +5,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.settings.environment import variable
 from skyeval.store import retention, retries, tallies
 from skyeval.store.budget import FREE_SHARE, spent_on
 from skyeval.store.schema import jobs
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.store.tallies import Level
 from skyeval.workflows.findings import Finding, Status
 

@@ -9,12 +9,12 @@ from sqlalchemy import Connection, func, select
 
 from skyeval.judge import Judge
 from skyeval.model import Kind, TraceType
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.ports import Grading
 from skyeval.settings.environment import variable
 from skyeval.store import subjects, tallies
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.store.subjects import Stored
 from skyeval.store.tallies import Count, Tally
 from skyeval.workflows.findings import Finding, Status

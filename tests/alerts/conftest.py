@@ -6,11 +6,11 @@ import yaml
 from msgspec.structs import replace
 
 from skyeval.model import LIVE, Job, Outcome, Verdict
+from skyeval.moments import now_ms
 from skyeval.pipeline.scoring import result_of
 from skyeval.store import labels, subjects
 from skyeval.store.labels import Label
 from skyeval.store.results import Direct
-from skyeval.store.sql import now_ms
 from skyeval.workflows.alerts import announcing, delivery
 from skyeval.workflows.alerts.judge_check import JudgeCheck
 from skyeval.workflows.alerts.wording import alert_json, listed

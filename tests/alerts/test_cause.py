@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from skyeval.store.sql import DAY_MS
+from skyeval.moments import DAY_MS
 from tests.support.quality import TASKS
 from tests.support.storing import count
 

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from skyeval.model import BACKFILL, Mark, Source, UserError, ValueType
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.store import alerts, erasure, watches
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.workflows.alerts import watching
 from skyeval.workflows.alerts.alert import Series
 from skyeval.workflows.alerts.watch import Watch

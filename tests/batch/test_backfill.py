@@ -6,6 +6,7 @@ from sqlalchemy import delete, select
 
 from skyeval.app.assembly import open_pipeline
 from skyeval.model import BACKFILL, LIVE
+from skyeval.moments import HOUR_MS
 from skyeval.receivers.segments import read_segment
 from skyeval.reporters.selection import feeds_meters
 from skyeval.settings.environment import Settings
@@ -15,8 +16,6 @@ from skyeval.workflows.backfill import running
 from tests.support.commands import command, command_json
 from tests.support.judge import refusal, verdicts
 from tests.support.segments import genai_segment
-
-HOUR_MS = 3_600_000
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from skyeval.moments import DAY_MS
 from skyeval.store import subjects
 from skyeval.store.database import open_database
-from skyeval.store.sql import DAY_MS
 from tests.support import history
 from tests.support.console import chromium
 from tests.support.judge import ScriptedJudge, verdicts

@@ -7,9 +7,10 @@ import psycopg
 import pytest
 
 from skyeval.model import Call, Content, SpanRef, Subject, TraceType
+from skyeval.moments import now_ms
 from skyeval.store import memory, queue
 from skyeval.store.database import StoreUnavailable, open_database
-from skyeval.store.sql import exclusive, now_ms
+from skyeval.store.sql import exclusive
 from tests.support import storing
 from tests.support.postgres import Postgres
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.store.budget import spent_on
-from skyeval.store.sql import DAY_MS, now_ms
 from tests.support.cluster import call, column, names_in, replica, requests_of, together
 from tests.support.judge import ScriptedJudge
 from tests.support.segments import genai_segment, send_segments

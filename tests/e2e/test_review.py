@@ -6,9 +6,9 @@ from random import Random
 import pytest
 from playwright.sync_api import expect
 
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.settings.file import load_config
 from skyeval.store import labels
-from skyeval.store.sql import DAY_MS, now_ms
 from tests.support.console import chromium
 from tests.support.docs import CONFIG as CONFIG_FILE
 from tests.support.docs import examples

@@ -5,8 +5,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from skyeval import metrics
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.store.budget import Cap, StoredBudget, spent_on
-from skyeval.store.sql import DAY_MS, now_ms
 from tests.support.judge import Response, completion, verdicts
 from tests.support.judging import Ledger, Notebook, grading, open_judge
 

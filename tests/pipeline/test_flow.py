@@ -17,12 +17,12 @@ from skyeval.model import (
     TraceType,
     Unjoined,
 )
+from skyeval.moments import MINUTE_MS
 from skyeval.pipeline import gathering, intake, upkeep
 from skyeval.pipeline.delivery import Courier
 from skyeval.pipeline.scoring import to_ppm
 from skyeval.rules.sampling import kept
 from skyeval.store import erasure, memory, queue, records, subjects, tallies, thinning
-from skyeval.store.sql import MINUTE_MS
 from skyeval.store.tallies import Tally
 from skyeval.workflows.store_checks import check_store
 from tests.support.judge import verdicts

@@ -5,10 +5,10 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.reporters.selection import feeds_meters, is_of_real_traffic
 from skyeval.store import experiments
 from skyeval.store.experiments import Run
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.workflows import rescoring
 from skyeval.workflows.compare import report
 from tests.support.commands import command, command_json

@@ -4,6 +4,7 @@ import asyncio
 from unittest.mock import patch
 
 from skyeval.model import Job, RecordQuery
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.pipeline import upkeep
 from skyeval.settings.environment import Settings
 from skyeval.store import labels, retention, subjects
@@ -11,7 +12,6 @@ from skyeval.store.catalog import history
 from skyeval.store.database import open_database
 from skyeval.store.labels import Label
 from skyeval.store.schema import metadata
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.workflows.labels.review import answer, new_sample
 from tests.support.commands import command, command_json
 from tests.support.samples import call

@@ -2,12 +2,12 @@ import asyncio
 
 import pytest
 
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS
 from skyeval.ports import Charge, OverBudget, Reservation
 from skyeval.stats.allocation import fair_rates
 from skyeval.store import budget, tallies, thinning
 from skyeval.store.budget import Cap, StoredBudget
 from skyeval.store.database import open_database
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS
 from skyeval.store.tallies import Tally
 
 DAY = 20_000

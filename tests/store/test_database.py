@@ -10,11 +10,11 @@ from alembic.migration import MigrationContext
 
 import skyeval.store
 from skyeval.model import UserError
+from skyeval.moments import now_ms
 from skyeval.store import memory
 from skyeval.store.database import StoreUnavailable, open_database
 from skyeval.store.engine import connect
 from skyeval.store.schema import metadata
-from skyeval.store.sql import now_ms
 from tests.support.oap import free_ports
 from tests.support.service import Service
 

@@ -1,8 +1,8 @@
 import random
 
 from skyeval.model import Attempt, Content, Fragment, Kind, RecordQuery
+from skyeval.moments import now_ms
 from skyeval.store import attempts, erasure, gatherings, memory, outbox, records, retention, subjects, tallies
-from skyeval.store.sql import now_ms
 from skyeval.store.tallies import Level
 from tests.support.samples import call
 from tests.support.storing import RESULTS, admit, count, judged

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from skyeval.model import Call, Job, Reason, RecordQuery
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.store import queue, records, retries, tallies
 from skyeval.store.admission import Admission, Door
 from skyeval.store.database import open_database
 from skyeval.store.results import Result
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.store.tallies import Level, Tally
 from tests.support.samples import FAITHFULNESS, TASK_COMPLETION, call
 from tests.support.storing import JOB, RESULTS, admit, claim, count, finish, scored

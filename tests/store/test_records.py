@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from skyeval.model import Attempt, Record, RecordQuery, Source, TraceType, ValueType
+from skyeval.moments import now_ms
 from skyeval.store import attempts, outbox, records, tallies
-from skyeval.store.sql import now_ms
 from skyeval.store.tallies import Level, Tally
 from tests.support.samples import call
 from tests.support.storing import JOB, RESULTS, count, judged, scored

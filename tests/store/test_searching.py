@@ -7,9 +7,9 @@ from pytest import approx
 from sqlalchemy import Double, LargeBinary, Text, cast, literal, null, select
 
 from skyeval.model import RecordQuery
+from skyeval.moments import HOUR_MS, MINUTE_MS, now_ms
 from skyeval.store import records
 from skyeval.store.fetching import AtOnce
-from skyeval.store.sql import HOUR_MS, MINUTE_MS, now_ms
 from skyeval.workflows.scores import read_scores, read_trends
 from tests.support import history
 

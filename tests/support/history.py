@@ -14,9 +14,9 @@ from skyeval.model import (
     TraceType,
     ValueType,
 )
+from skyeval.moments import HOUR_MS, now_ms
 from skyeval.settings.file import load_config
 from skyeval.store import attempts, records, subjects, tallies
-from skyeval.store.sql import HOUR_MS, now_ms
 from skyeval.store.tallies import Tally
 from skyeval.workflows.scores import summarise
 from tests.support.samples import DATA

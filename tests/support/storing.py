@@ -1,11 +1,11 @@
 """Shortcuts for putting things in a store."""
 
 from skyeval.model import Job, Outcome, Verdict
+from skyeval.moments import now_ms
 from skyeval.pipeline.scoring import result_of
 from skyeval.store import queue
 from skyeval.store.admission import Admission, Door
 from skyeval.store.results import Direct, Results
-from skyeval.store.sql import now_ms
 from tests.support.samples import FAITHFULNESS, TASK_COMPLETION
 
 JOB = Job((FAITHFULNESS, TASK_COMPLETION))

@@ -3,9 +3,9 @@
 import asyncio
 
 from skyeval.model import PPM, Record
+from skyeval.moments import now_ms
 from skyeval.store import evaluators, records, subjects
 from skyeval.store.database import open_database
-from skyeval.store.sql import now_ms
 from tests.support.samples import call
 
 CONFIG = """

@@ -5,8 +5,8 @@ from sqlalchemy import Connection
 
 from skyeval.api.console.pages import NotFound, pipeline_of, render
 from skyeval.model import UserError
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.store import records, watches
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.workflows.alerts import drift, gold, watching
 from skyeval.workflows.alerts.wording import Shown, listed, show, undelivered
 

@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 
 from skyeval.api.console.formats import exact, moment
 from skyeval.api.console.periods import Period
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS
 from skyeval.stats.intervals import Estimate
 from skyeval.store.attempts import LATENCY_BOUNDS_MS
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS
 
 _TICK_STEPS_MS = (15 * MINUTE_MS, 2 * HOUR_MS, 6 * HOUR_MS, 2 * DAY_MS, 7 * DAY_MS)
 

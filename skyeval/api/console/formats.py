@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 
 from skyeval.api.console.periods import LENGTHS_MS
 from skyeval.model import Mark
+from skyeval.moments import HOUR_MS, MINUTE_MS
 from skyeval.record_json import shown_value
 
 _LAST_MS = 2**47  # in the year 6429
@@ -45,7 +46,7 @@ def exact(epoch_ms: int) -> str:
 
 
 def duration(ms: float) -> str:
-    for unit, size in (("h", 3_600_000), ("min", 60_000), ("s", 1000)):
+    for unit, size in (("h", HOUR_MS), ("min", MINUTE_MS), ("s", 1000)):
         if ms >= size:
             return f"{round(ms / size, 1):g} {unit}"
     return f"{ms:.0f} ms"

@@ -11,11 +11,11 @@ from skyeval.api.console import charts, filters
 from skyeval.api.console.pages import NotFound, pipeline_of, render
 from skyeval.api.console.periods import Period, period_of
 from skyeval.model import CHECKS, Reason
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.store import browsing, tallies
 from skyeval.store.attempts import LATENCY_BOUNDS_MS, LATENCY_STEP_MS
 from skyeval.store.budget import released_share, spent_on
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.store.tallies import Level, Tally
 from skyeval.workflows.explain import why
 

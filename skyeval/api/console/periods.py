@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from skyeval.model import UserError
-from skyeval.store.sql import DAY_MS, HOUR_MS, now_ms
+from skyeval.moments import DAY_MS, HOUR_MS, now_ms
 from skyeval.workflows.scores import trend_step
 
 LENGTHS_MS = {"1h": HOUR_MS, "6h": 6 * HOUR_MS, "24h": DAY_MS, "7d": 7 * DAY_MS, "30d": 30 * DAY_MS}

@@ -6,11 +6,12 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from skyeval.model import PPM, RecordQuery, TraceType, UserError, ValueType
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS
 from skyeval.oap.query import TIME_FORMATS
 
 Condition = Mapping[str, Any]
 
-_STEP_MS = {"DAY": 86_400_000, "HOUR": 3_600_000, "MINUTE": 60_000, "SECOND": 1000}
+_STEP_MS = {"DAY": DAY_MS, "HOUR": HOUR_MS, "MINUTE": MINUTE_MS, "SECOND": 1000}
 
 
 class _NothingMatches(Exception):

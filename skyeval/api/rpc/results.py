@@ -9,10 +9,10 @@ from skyeval.api.rpc.errors import Refused
 from skyeval.api.rpc.replies import add_records, score_message
 from skyeval.api.rpc.requests import query_of, ref_of, source_of
 from skyeval.model import Record, RecordQuery, Source, UserError
+from skyeval.moments import DAY_MS, MINUTE_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.protocol import evaluation_pb2 as pb
 from skyeval.store import early_feedback, records
-from skyeval.store.sql import DAY_MS, MINUTE_MS, now_ms
 from skyeval.workflows.export import as_stored
 from skyeval.workflows.feedback import Feedback
 from skyeval.workflows.scores import read_scores

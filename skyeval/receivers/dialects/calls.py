@@ -1,7 +1,5 @@
 """From what a dialect read to a Call: names, marks, and the reason when it is not judged."""
 
-import time
-
 from skyeval.model import (
     Arrival,
     Call,
@@ -16,6 +14,7 @@ from skyeval.model import (
     TraceType,
     Unjoined,
 )
+from skyeval.moments import now_ms
 from skyeval.receivers.dialects.keys import plain_attributes
 from skyeval.receivers.dialects.reading import Reading
 from skyeval.receivers.dialects.text import name_of
@@ -138,7 +137,7 @@ def _subject(span: Span, reading: Reading, attributes: dict[str, str]) -> Subjec
     if "provider" not in names:
         known = (provider for prefix, provider in _PROVIDERS.items() if model.startswith(prefix))
         names["provider"] = next(known, "unknown")
-    end_ms = span.end_ms if 0 < span.end_ms < _LAST_MS else time.time_ns() // 1_000_000
+    end_ms = span.end_ms if 0 < span.end_ms < _LAST_MS else now_ms()
     kind = reading.kind if isinstance(reading.kind, Kind) else Kind.LLM
     ref = span.ref
     segment_id = ref.segment_id and name_of(ref.segment_id)

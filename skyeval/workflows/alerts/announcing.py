@@ -7,11 +7,12 @@ import structlog
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from skyeval.moments import DAY_MS, MINUTE_MS, now_ms
 from skyeval.settings.alerts import AlertSettings
 from skyeval.stats.causes import Mover
 from skyeval.store import alerts, watches
 from skyeval.store.database import Database
-from skyeval.store.sql import DAY_MS, MINUTE_MS, exclusive, now_ms
+from skyeval.store.sql import exclusive
 from skyeval.workflows.alerts.alert import CHANNEL, Alert, Basis, Cause, State, decode_all, load, save
 from skyeval.workflows.alerts.evidence import Findings, explain
 from skyeval.workflows.alerts.watching import firm_up, lapse

@@ -7,10 +7,11 @@ from statistics import fmean
 from sqlalchemy import Connection
 
 from skyeval.model import PPM, Evaluator, Record
+from skyeval.moments import HOUR_MS
 from skyeval.stats.causes import MIN_GOLD, Mover, judge_shift, what_moved
 from skyeval.store import alerts, rescores
 from skyeval.store.rescores import Rescore
-from skyeval.store.sql import HOUR_MS, digest
+from skyeval.store.sql import digest
 from skyeval.workflows.alerts import evidence, gold
 from skyeval.workflows.alerts.alert import Alert, Basis, Cause, decode_all
 from skyeval.workflows.alerts.watch import scores_of, trace_means

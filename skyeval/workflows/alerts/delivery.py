@@ -8,12 +8,12 @@ import structlog
 from sqlalchemy import Connection
 
 from skyeval.model import UserError
+from skyeval.moments import now_ms
 from skyeval.reporters import Regression, RegressionReporter
 from skyeval.reporters.webhook import post_json
 from skyeval.settings.alerts import AlertSettings
 from skyeval.store import alerts, memory
 from skyeval.store.database import Database, StoreUnavailable
-from skyeval.store.sql import now_ms
 from skyeval.workflows.alerts.alert import Alert, State, decode, decode_all
 from skyeval.workflows.alerts.wording import Shown, alert_json, show
 

@@ -7,10 +7,11 @@ import msgspec
 from sqlalchemy import Connection
 
 from skyeval.model import CHECKS, PPM, Evaluator, Frozen, Record, ValueType
+from skyeval.moments import DAY_MS, HOUR_MS, now_ms
 from skyeval.settings.config import Config
 from skyeval.stats.causes import JudgeShift, judge_shift
 from skyeval.store import examples, memory, rescores
-from skyeval.store.sql import DAY_MS, HOUR_MS, digest, exclusive, now_ms
+from skyeval.store.sql import digest, exclusive
 from skyeval.workflows.alerts.alert import CHANNEL, Series
 from skyeval.workflows.rescoring import grader_of
 

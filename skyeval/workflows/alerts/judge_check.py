@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import CHECKS, Call, Evaluator
+from skyeval.moments import DAY_MS, HOUR_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.stats.causes import Mover
 from skyeval.store import alerts, memory, rescores, subjects
 from skyeval.store.rescores import Rescore
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import DAY_MS, HOUR_MS, exclusive, now_ms
+from skyeval.store.sql import exclusive
 from skyeval.workflows.alerts import gold
 from skyeval.workflows.alerts.alert import CHANNEL, Alert, Basis, Cause, decode_all, load, save
 from skyeval.workflows.alerts.cause import assess

@@ -5,12 +5,12 @@ from functools import partial
 
 import structlog
 
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.pipeline.loops import repeat
 from skyeval.pipeline.upkeep import TIDY_SECONDS
 from skyeval.reporters import RegressionReporter
 from skyeval.store import alerts, memory
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.workflows.alerts import delivery
 from skyeval.workflows.alerts.announcing import announce
 from skyeval.workflows.alerts.delivery import OAP, WEBHOOK, deliver

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import LIVE, Record, Source, UserError
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.settings.config import Config
 from skyeval.stats.sequential import Change, Detector
 from skyeval.store import outbox, watches
-from skyeval.store.sql import DAY_MS, digest, exclusive, now_ms
+from skyeval.store.sql import digest, exclusive
 from skyeval.workflows.alerts import gold
 from skyeval.workflows.alerts.alert import CHANNEL, Alert, Series, State, load, save
 from skyeval.workflows.alerts.watch import Watch, trace_means

@@ -8,13 +8,14 @@ import msgspec
 from sqlalchemy import Connection
 
 from skyeval.model import Job
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.pipeline.loops import repeat
 from skyeval.store import backfills, tallies
 from skyeval.store.backfills import Wanted
 from skyeval.store.budget import released_share, spent_on
 from skyeval.store.database import StoreUnavailable
-from skyeval.store.sql import DAY_MS, chunks, now_ms
+from skyeval.store.sql import chunks
 from skyeval.store.tallies import Level
 from skyeval.workflows.backfill.sources import Source
 from skyeval.workflows.batch import OnProgress, Quote, obstacles

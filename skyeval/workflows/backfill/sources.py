@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from skyeval.judge import is_own_call
 from skyeval.model import API, Arrival, Call, Kind, Reason, Skipped, Subject, Unjoined
+from skyeval.moments import HOUR_MS, MINUTE_MS, now_ms
 from skyeval.oap.http import OapPort
 from skyeval.oap.query import OapQuery
 from skyeval.oap.traces import NativeTraces, zipkin_traces
@@ -22,7 +23,7 @@ from skyeval.store import backfills, subjects
 from skyeval.store.backfills import Wanted
 from skyeval.store.experiments import TRACE_PREFIX
 from skyeval.store.schema import subjects as subject_table
-from skyeval.store.sql import HOUR_MS, MINUTE_MS, chunks, now_ms
+from skyeval.store.sql import chunks
 from skyeval.workflows.backfill.selection import Selection
 from skyeval.workflows.batch import OnProgress
 from skyeval.workflows.occurrences import occurrences

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import RecordQuery, UserError, ValueType
-from skyeval.moments import parse_moment
+from skyeval.moments import now_ms, parse_moment
 from skyeval.settings.mistakes import suggest
 from skyeval.stats.compare import Decision, Samples, Thresholds, decide, measure
 from skyeval.stats.sample import Observation
 from skyeval.store import scored
 from skyeval.store.scored import Grader
-from skyeval.store.sql import now_ms
 from skyeval.workflows.compare.report import Report, Row, chosen_tasks, observed, sampling_note, share_to_read
 
 Sides = Mapping[str, RecordQuery]  # the baseline first

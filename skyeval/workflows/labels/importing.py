@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from skyeval.model import Call, Content, Evaluator, Frozen, Kind, Mark, SpanRef, TraceType, UserError
+from skyeval.moments import now_ms
 from skyeval.pipeline.catalog import Catalog
 from skyeval.receivers.dialects.text import compact, name_of
 from skyeval.store import labels, samples, subjects
 from skyeval.store.database import Database
 from skyeval.store.labels import IMPORTED, Label
-from skyeval.store.sql import chunks, digest, now_ms
+from skyeval.store.sql import chunks, digest
 from skyeval.store.subjects import Stored
 from skyeval.workflows.experiment.dataset import evidence_of, messages_of
 from skyeval.workflows.experiment.table import Cells, is_export, read_table

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from skyeval.model import Evaluator, Frozen, RecordQuery, UserError
+from skyeval.moments import now_ms
 from skyeval.stats import prediction_powered
 from skyeval.stats.draw import draw, drawn_weight
 from skyeval.stats.intervals import Estimate, mean_interval
@@ -16,7 +17,6 @@ from skyeval.store import labels, samples, scored
 from skyeval.store.database import Database
 from skyeval.store.labels import Label
 from skyeval.store.samples import OPEN_MS, Draw, Frame, Sample
-from skyeval.store.sql import now_ms
 from skyeval.workflows.compare.report import observed, share_to_read
 
 USUAL_SIZE = 100

@@ -25,9 +25,9 @@ from skyeval.model import (
     ToolResult,
     ValueType,
 )
+from skyeval.moments import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.store import records, retention
 from skyeval.store.database import StoreUnavailable
-from skyeval.store.sql import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from skyeval.workflows.scores import read_scores, summarise
 from tests.support import history
 from tests.support.console import console, links_of, words_of
