@@ -97,11 +97,6 @@ def with_calls(connection: Connection, task: str | None = None, gold: bool = Fal
         yield Labelled(Label(*label), Call(subjects.subject_from(row), text))
 
 
-def gold_set(connection: Connection, task: str | None = None) -> list[Labelled]:
-    """Oldest call first. A call's text never changes."""
-    return list(with_calls(connection, task, gold=True))
-
-
 def counts(connection: Connection) -> dict[str, tuple[int, int, int]]:
     """For each task: its labels, those drawn at random, and those in the gold set."""
     among: list[Any] = [func.count().filter(flag) for flag in labels.c["random", "gold"]]

@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from skyeval.moments import DAY_MS, now_ms
 from skyeval.settings.file import load_config
-from skyeval.store import labels
 from tests.support.console import chromium
 from tests.support.docs import CONFIG as CONFIG_FILE
 from tests.support.docs import examples
@@ -16,6 +15,7 @@ from tests.support.fake_oap import FakeOap
 from tests.support.judge import ScriptedJudge, verdicts
 from tests.support.segments import genai_segment, send_segments
 from tests.support.service import Service, eventually
+from tests.support.storing import gold_set
 from tests.support.verdicts import CONFIG, numbered, put_scores, write
 
 ANSWERS = {
@@ -102,7 +102,7 @@ def test_review_corrects_a_flattering_judge_and_teaches_it(tmp_path):
             assert sample["corrected"]["mean"] == pytest.approx(0.4) and sample["judgeAlone"][
                 "mean"
             ] == pytest.approx(0.7)
-            gold = [one.label for one in service.read(labels.gold_set)]
+            gold = [one.label for one in service.read(gold_set)]
             assert len(gold) == 6 and {(one.note, one.value, one.random) for one in gold} == {
                 ("Rude. 1 s g", 0, True)
             }
@@ -118,7 +118,7 @@ def test_review_corrects_a_flattering_judge_and_teaches_it(tmp_path):
             assert not complaints
 
         example = re.search(r"order (\d+)\?", judge.requests[-1].instructions)[0]
-        (taught,) = [one for one in service.read(labels.gold_set) if example in one.call.content.question]
+        (taught,) = [one for one in service.read(gold_set) if example in one.call.content.question]
         service.run("forget", "--trace-id", taught.call.subject.ref.trace_id, "--yes")
         numbers = iter(range(1000, 10**6))
 

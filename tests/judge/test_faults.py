@@ -7,12 +7,7 @@ import pytest
 from skyeval.model import Error
 from tests.support.judge import Response, ScriptedJudge, refusal, verdicts
 from tests.support.judging import Ledger, grading, open_judge
-
-
-async def until(condition):
-    async with asyncio.timeout(20):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+from tests.support.listener import until
 
 
 async def assert_keeps_work(judge):

@@ -15,7 +15,7 @@ from skyeval.store.schema import metadata
 from skyeval.workflows.labels.review import answer, new_sample
 from tests.support.commands import command, command_json
 from tests.support.samples import call
-from tests.support.storing import admit, claim
+from tests.support.storing import admit, claim, gold_set
 from tests.support.verdicts import numbered, put_scores
 
 
@@ -34,7 +34,7 @@ async def test_labelled_calls_outlive_retention_and_drawn_ones_for_a_week(databa
         await database.write(answer, sample.id, drawn, None)
         assert await database.read(retention.oldest, False, None) == [], "a skip must go on counting"
         assert await database.read(retention.oldest, True, None) == [drawn]
-    (gold,) = await database.read(labels.gold_set)
+    (gold,) = await database.read(gold_set)
     assert (gold.call.content.question, gold.label.value) == ("Question 0?", 0)
 
 

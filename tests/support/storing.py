@@ -3,7 +3,7 @@
 from skyeval.model import Job, Outcome, Verdict
 from skyeval.moments import now_ms
 from skyeval.pipeline.scoring import result_of
-from skyeval.store import queue
+from skyeval.store import labels, queue
 from skyeval.store.admission import Admission, Door
 from skyeval.store.results import Direct, Results
 from tests.support.samples import FAITHFULNESS, TASK_COMPLETION
@@ -39,3 +39,7 @@ async def judged(database, call, job=JOB, **how):
 
 async def count(database, table):
     return await database.read(lambda c: c.exec_driver_sql(f"SELECT count(*) FROM {table}").scalar_one())
+
+
+def gold_set(connection):
+    return list(labels.with_calls(connection, gold=True))
