@@ -9,7 +9,6 @@ import msgspec
 
 from skyeval.cli.batch import (
     confirm,
-    counted,
     dry_run_option,
     evaluator_option,
     price_of,
@@ -18,6 +17,7 @@ from skyeval.cli.batch import (
 )
 from skyeval.cli.filters import Moment
 from skyeval.cli.output import json_option, print_json, printable, yes_option
+from skyeval.text import counted
 
 if TYPE_CHECKING:
     from skyeval.pipeline.flow import Pipeline

@@ -11,6 +11,7 @@ import click
 
 from skyeval.cli.output import printable
 from skyeval.cli.running import with_pipeline
+from skyeval.text import counted
 
 if TYPE_CHECKING:
     from skyeval.pipeline.flow import Pipeline
@@ -32,10 +33,6 @@ def evaluator_option(text: str) -> Callable[[Callable[..., None]], Callable[...,
     return click.option(
         "--evaluator", "-e", "evaluators", multiple=True, callback=_split, metavar="NAME", help=text
     )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def price_of(quote: "Quote") -> str:

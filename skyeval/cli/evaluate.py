@@ -65,7 +65,7 @@ def evaluate(
     """
     from skyeval.api.rpc.requests import content_of
     from skyeval.protocol.evaluation_pb2 import EvaluateRequest, Message
-    from skyeval.receivers.dialects.text import clean
+    from skyeval.text import clean
     from skyeval.workflows.on_demand import OnDemand, new_subject
 
     # Arguments that are not UTF-8 arrive with lone surrogates, which protobuf refuses.

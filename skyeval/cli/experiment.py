@@ -9,7 +9,6 @@ import msgspec
 
 from skyeval.cli.batch import (
     confirm,
-    counted,
     dry_run_option,
     evaluator_option,
     price_of,
@@ -19,6 +18,7 @@ from skyeval.cli.batch import (
 from skyeval.cli.output import json_option, local_time, print_json, print_table, printable, yes_option
 from skyeval.cli.running import with_database, with_pipeline
 from skyeval.record_json import shown_value
+from skyeval.text import counted
 
 if TYPE_CHECKING:
     from skyeval.pipeline.flow import Pipeline

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from skyeval.cli.batch import counted
 from skyeval.cli.filters import Moment
 from skyeval.cli.labels_report import show_report
 from skyeval.cli.output import json_option, print_json, print_table, printable, yes_option
@@ -16,6 +15,7 @@ from skyeval.cli.records import save
 from skyeval.cli.rescoring import ask_to_judge
 from skyeval.cli.running import with_pipeline
 from skyeval.model import Evaluator, RecordQuery, UserError
+from skyeval.text import counted
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from skyeval.judge.transcript import clean
 from skyeval.model import Evaluator, Frozen, Value, ValueType
+from skyeval.text import clean
 
 MAX_REASON = 4096
 _MAX_BROKEN_OBJECTS = 50  # each costs a pass over the text

@@ -10,8 +10,8 @@ from enum import Enum, auto
 from typing import Any
 
 from skyeval.judge.reading import is_one_object
-from skyeval.judge.transcript import clean
 from skyeval.model import Frozen
+from skyeval.text import clean
 
 
 class Usage(Frozen, frozen=True):

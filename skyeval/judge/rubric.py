@@ -8,8 +8,9 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from skyeval.judge.transcript import clean, escape
+from skyeval.judge.transcript import escape
 from skyeval.model import Content, Evaluator, Frozen, ValueType
+from skyeval.text import clean
 
 MARKER = "[skyeval]"
 # An end user can type MARKER, so a prompt that has to travel as a user message opens with this instead.

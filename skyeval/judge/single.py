@@ -16,10 +16,11 @@ from skyeval.judge.reading import read_reply
 from skyeval.judge.responses import Reply, Usage
 from skyeval.judge.rubric import Rubric, rubric_for
 from skyeval.judge.spend import cost_of, estimate_tokens
-from skyeval.judge.transcript import Transcript, clean, render
+from skyeval.judge.transcript import Transcript, render
 from skyeval.model import Attempt, Error, Failure, Mark, Outcome, Verdict
 from skyeval.ports import Grading
 from skyeval.settings.judge import JudgeSettings
+from skyeval.text import clean
 
 _USUAL_TOKENS_PER_TASK = 40
 _LIMIT_PER_TASK = 128

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from skyeval.model import Content, Frozen, Mark, Media, Message, Text, ToolCall
+from skyeval.text import clean
 
 _OUR_TAGS = "system|user|assistant|answer|tool_call|tool_result|tools|context|expected|data|note|example"
 # Model servers read a chat template's control tokens even inside a message.
@@ -13,7 +14,6 @@ _TAG_START = re.compile(
     rf"[<＜](?=[|｜]|[\s/\u200b-\u200f\u2060\ufeff]*+(?:{_OUR_TAGS}|{_CONTROL_TAGS})(?![\w-]))", re.IGNORECASE
 )
 _BRACKET_START = re.compile(r"\[(?=/?(?:INST|SYSTEM_PROMPT)\])")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _ROLE_TAGS = {"system": "system", "developer": "system", "assistant": "assistant", "tool": "tool_result"}
 _REPLACED_PARTS = ("input", "output", "context", "expected")
 _SHORTEST_USEFUL = 200
@@ -40,11 +40,6 @@ class _Block(NamedTuple):
     @property
     def overhead(self) -> int:
         return 2 * len(self.tag) + len("<></>\n")
-
-
-def clean(text: str) -> str:
-    """Replace what UTF-8 or PostgreSQL cannot hold."""
-    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def escape(text: str) -> str:

@@ -11,9 +11,10 @@ from skyeval.moments import DAY_MS, now_ms
 from skyeval.pipeline.flow import Pipeline
 from skyeval.pipeline.loops import repeat
 from skyeval.pipeline.scoring import MAX_REASON_LENGTH, MAX_TASK_LENGTH, to_ppm
-from skyeval.receivers.dialects.text import clean, name_of
+from skyeval.receivers.dialects.text import name_of
 from skyeval.store import early_feedback, records, subjects
 from skyeval.store.sql import exclusive
+from skyeval.text import clean
 
 STORE_SHARE = 0.02  # of the store's size, for feedback that waits
 _FULL_SWEEP_SECONDS = 60  # ids commit out of order among replicas, so a look at new subjects can miss one

@@ -14,6 +14,7 @@ from skyeval.api.console.periods import LENGTHS_MS
 from skyeval.model import Mark
 from skyeval.moments import HOUR_MS, MINUTE_MS
 from skyeval.record_json import shown_value
+from skyeval.text import counted
 
 _LAST_MS = 2**47  # in the year 6429
 _TONES = {"fail": "bad", "warning": "warn", "good": "good", "excellent": "good"}
@@ -54,10 +55,6 @@ def duration(ms: float) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.0f}"
-
-
-def counted(value: float, noun: str) -> str:
-    return f"{number(value)} {noun}{'' if round(value) == 1 else 's'}"
 
 
 def money(cost: float | None) -> str:

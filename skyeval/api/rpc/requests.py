@@ -27,8 +27,9 @@ from skyeval.model import (
 )
 from skyeval.pipeline.scoring import to_ppm
 from skyeval.protocol import evaluation_pb2 as pb
-from skyeval.receivers.dialects.text import MAX_NAME, clean, name_of, without_base64
+from skyeval.receivers.dialects.text import MAX_NAME, name_of, without_base64
 from skyeval.receivers.limits import MAX_ATTRIBUTES
+from skyeval.text import clean
 
 M = TypeVar("M", bound=ProtoMessage)
 

@@ -4,9 +4,10 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from skyeval.receivers.dialects.text import MAX_NAME, clean, compact, without_base64
+from skyeval.receivers.dialects.text import MAX_NAME, compact, without_base64
 from skyeval.receivers.limits import MAX_ATTRIBUTE_LENGTH, MAX_ATTRIBUTES, MAX_NESTING
 from skyeval.receivers.span import Attributes
+from skyeval.text import clean
 
 # `gen_ai.`, `ai.operationId` or `.span.kind`. Starting at the dot that they share makes it one quick scan.
 _MARKER = re.compile(rb"\.(?:(?<=gen_ai\.)|operationId|span\.kind)")

@@ -5,7 +5,8 @@ from typing import Any
 from skyeval.model import Kind, Mark, Message, Reason, ToolCall, ToolResult
 from skyeval.receivers.dialects.keys import Numbered, first
 from skyeval.receivers.dialects.shapes import Shapes
-from skyeval.receivers.dialects.text import clean, load, name_of
+from skyeval.receivers.dialects.text import load, name_of
+from skyeval.text import clean
 
 _BODIES = ("parts", "contents", "content", "text")
 _MESSAGE_KEYS = frozenset(("role", "parts", "message", "kwargs", "finish_reason"))

@@ -9,7 +9,8 @@ from typing import Any
 
 from skyeval.model import Mark, Media, Message, Part, Text, ToolCall, ToolResult
 from skyeval.receivers.dialects.keys import first
-from skyeval.receivers.dialects.text import clean, compact, data_url_type, load, name_of, without_base64
+from skyeval.receivers.dialects.text import compact, data_url_type, load, name_of, without_base64
+from skyeval.text import clean
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

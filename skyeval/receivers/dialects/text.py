@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import pydantic_core
 
-MAX_NAME = 256
-REPLACEMENT = "\ufffd"
+from skyeval.text import clean
 
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+MAX_NAME = 256
+
 _JSON_START = re.compile(r'\s*(?:\[\s*(?:[{\["\]]|$)|\{\s*(?:["}]|$))')
 # Escaped backslashes and whole pairs are matched only so that they are passed over.
 _ESCAPES = re.compile(
@@ -24,20 +24,6 @@ _LONG_RUN = re.compile(rf"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+/_-]{{{2 * _STRIDE},}}=
 _ALPHABETS = (re.compile("[a-z]"), re.compile("[A-Z]"))
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
-
-
-def clean(text: str) -> str:
-    """Replace NUL and lone surrogates, which PostgreSQL and UTF-8 refuse."""
-    if "\0" not in text:
-        if text.isascii():
-            return text
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            pass
-        else:
-            return text
-    return _UNSTORABLE.sub(REPLACEMENT, text)
 
 
 def name_of(value: object) -> str:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from skyeval.model import UserError
 from skyeval.moments import now_ms
 from skyeval.pipeline.flow import Pipeline
-from skyeval.receivers.dialects.text import clean
 from skyeval.rules.rulebook import Rulebook
 from skyeval.store import experiments
 from skyeval.store.experiments import Run
+from skyeval.text import clean
 from skyeval.workflows.batch import require_judges
 from skyeval.workflows.experiment.dataset import Dataset, Survey
 from skyeval.workflows.experiment.outputs import FunctionOutputs, Maker, ModelOutputs, Prompt

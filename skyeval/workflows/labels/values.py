@@ -8,10 +8,10 @@ from skyeval.model import PPM, Content, Evaluator, Message, Text, ToolCall, Tool
 from skyeval.moments import now_ms
 from skyeval.pipeline.catalog import Catalog
 from skyeval.pipeline.scoring import MAX_REASON_LENGTH, to_ppm
-from skyeval.receivers.dialects.text import clean
 from skyeval.settings.config import Config
 from skyeval.store.examples import exchange_of
 from skyeval.store.labels import Label
+from skyeval.text import clean
 
 _YES = ("true", "t", "yes", "y", "pass", "passed", "good", "correct", "是", "对", "通过")
 _NO = ("false", "f", "no", "n", "fail", "failed", "bad", "incorrect", "否", "错", "不通过")
