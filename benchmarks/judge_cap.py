@@ -3,8 +3,8 @@
 import tempfile
 import time
 
+from skyeval.moments import now_ms
 from skyeval.store.budget import released_share
-from skyeval.store.sql import now_ms
 from tests.support.judge import Response, ScriptedJudge, completion, verdicts
 from tests.support.judge_load import distinct_calls, send
 from tests.support.service import Service, eventually

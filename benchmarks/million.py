@@ -22,11 +22,11 @@ import psutil
 from benchmarks.relay import cpu_seconds
 from skyeval.client import Client
 from skyeval.model import RecordQuery
+from skyeval.moments import DAY_MS, HOUR_MS, now_ms
 from skyeval.oap.query import duration
 from skyeval.record_json import record_json
 from skyeval.store import records
 from skyeval.store.database import open_database
-from skyeval.store.sql import DAY_MS, HOUR_MS, now_ms
 from tests.support import history
 from tests.support.horizon import facets_request, page_request
 from tests.support.judge import JudgeProcess

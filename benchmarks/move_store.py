@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from skyeval.moments import HOUR_MS
 from skyeval.store.database import open_database
-from skyeval.store.sql import HOUR_MS
 from tests.support.history import fill
 from tests.support.postgres import Postgres
 

@@ -11,8 +11,8 @@ from random import Random
 from sqlalchemy import func, select
 
 from skyeval.model import Record, SpanRef, Subject, TraceType, ValueType
+from skyeval.moments import DAY_MS, now_ms
 from skyeval.store.database import open_database
-from skyeval.store.sql import DAY_MS, now_ms
 from skyeval.store.summaries import summaries
 from skyeval.workflows.scores import summarise
 

@@ -27,8 +27,6 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from skyeval.moments import DAY_MS, HOUR_MS, now_ms  # noqa: F401 - for benchmarks/
-
 T = TypeVar("T")
 
 _ROWS_A_STATEMENT = (64, 16, 4, 1)  # few sizes, so that the driver keeps each one prepared
