@@ -158,7 +158,11 @@ async def test_a_judge_call_is_a_trace_of_skyeval(oap, settings, channel):
     attempt = Attempt("default", "judge-a", started, 750, "", "", input_tokens=300, output_tokens=40)
     traces.add(subject("judged-one"), attempt)
     await run_briefly(traces.run())
-    call = oap.eventually(lambda: [s for s in oap.spans_of("skyeval") if s["tags"]])[0]
+
+    def ours():
+        return [span for span in oap.spans_of("skyeval") if "judged-one" in pairs(span["tags"]).values()]
+
+    (call,) = oap.eventually(ours)
     assert call["endTime"] - call["startTime"] == 750
     wanted = {"gen_ai.usage.input_tokens": "300", "skyeval.judged.trace_id": "judged-one"}
     assert pairs(call["tags"]).items() >= wanted.items()

@@ -118,7 +118,7 @@ def test_retention_erases_the_old_and_keeps_the_new(roles):
         connection.exec_driver_sql(f"UPDATE subjects SET received_ms = received_ms - {40 * DAY_MS}")
         connection.commit()
     roles.spread([call("new")])
-    eventually(lambda: column(store, "SELECT trace_id FROM subjects") == ["new"])
+    eventually(lambda: set(column(store, "SELECT trace_id FROM subjects")) == {"new"})
     roles.settle(1)
 
 
