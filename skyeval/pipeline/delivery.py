@@ -90,3 +90,8 @@ async def follow(database: Database, channel: str, follower: outbox.Follower) ->
     if not await database.read(outbox.any_waiting, channel, 0):
         return False
     return await database.write(outbox.follow, channel, follower)
+
+
+async def catch_up(database: Database, channel: str, follower: outbox.Follower) -> None:
+    while await follow(database, channel, follower):
+        pass

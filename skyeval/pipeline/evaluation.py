@@ -18,7 +18,6 @@ from skyeval.model import (
     Failure,
     Frozen,
     Job,
-    Kind,
     Outcome,
     Reason,
     Record,
@@ -30,7 +29,7 @@ from skyeval.pipeline.lanes import Lanes
 from skyeval.pipeline.loops import describe
 from skyeval.pipeline.scoring import overall_record, result_of
 from skyeval.ports import Grading
-from skyeval.rules.sampling import kept
+from skyeval.rules.sampling import kept, sampled_by
 from skyeval.stats.allocation import fair_rates
 from skyeval.store import queue, records, thinning
 from skyeval.store.budget import Cap
@@ -73,7 +72,7 @@ class Evaluation:
             # All rates cut the same hash, so a task with a lower rate of its own is thinned no further.
             thinned = job.sample_rate * rate
             job = replace(job, sample_rate=thinned, rates={n: min(r, thinned) for n, r in job.rates.items()})
-            if not kept(_sampled_by(call.subject), job.sample_rate):
+            if not kept(sampled_by(call.subject), job.sample_rate):
                 return Result(
                     left=job.evaluators, reason=Reason.THINNED.value, wakes_checks=self._has_overall
                 )
@@ -190,10 +189,6 @@ class Evaluation:
         except Exception:
             self._rates.pop(key, None)
             raise
-
-
-def _sampled_by(subject: Subject) -> str:
-    return subject.session if subject.kind is Kind.SESSION else subject.ref.trace_id
 
 
 _ERRORS = frozenset(map(str, Error))

@@ -92,8 +92,7 @@ class Pipeline:
     async def catch_up(self) -> None:
         """Bring summaries and other followers up to date with the records."""
         for channel, follower in self._followers.items():
-            while await delivery.follow(self.database, channel, follower):
-                pass
+            await delivery.catch_up(self.database, channel, follower)
 
     async def flush(self) -> None:
         """At a stop, send what can be sent soon. The rest is sent after the next start."""

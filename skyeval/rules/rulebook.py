@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from skyeval.model import LIVE, PPM, Call, Evaluator, Gather, Job, Kind, Plan, Reason, Subject, ValueType
 from skyeval.rules.filters import Filters
-from skyeval.rules.sampling import position
+from skyeval.rules.sampling import position, sampled_by
 from skyeval.rules.variables import mapped_value
 from skyeval.settings.config import Config, variables_of
 from skyeval.settings.filters import FIELDS
@@ -112,7 +112,7 @@ class Rulebook:
 
 
 def _drawn(subject: Subject) -> int:
-    return position(subject.session if subject.kind is Kind.SESSION else subject.ref.trace_id)
+    return position(sampled_by(subject))
 
 
 def _jobs(rules: list[_Active], call: Call, run: str) -> tuple[Job, ...]:

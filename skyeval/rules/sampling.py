@@ -2,7 +2,12 @@
 
 import mmh3
 
-from skyeval.model import PPM
+from skyeval.model import PPM, Kind, Subject
+
+
+def sampled_by(subject: Subject) -> str:
+    """The id whose hash decides, for the rules and for thinning alike, so that their samples nest."""
+    return subject.session if subject.kind is Kind.SESSION else subject.ref.trace_id
 
 
 def position(trace_id: str) -> int:

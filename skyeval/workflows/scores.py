@@ -63,8 +63,7 @@ FOLLOWER = outbox.Follower(lambda _: True, summarise, retract)
 
 async def catch_up(database: Database) -> None:
     """For a command, which may have no server beside it."""
-    while await delivery.follow(database, CHANNEL, FOLLOWER):
-        pass
+    await delivery.catch_up(database, CHANNEL, FOLLOWER)
 
 
 def _by_minute(some: Sequence[Record], times: int) -> dict[tuple[int, int], bytes]:
